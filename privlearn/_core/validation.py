@@ -66,6 +66,11 @@ def listing(labels: Iterable[Any], most: int = 12) -> str:
     return text if len(items) <= most else f"{text} and {len(items) - most} more"
 
 
+def counted(n: Any, noun: str, plural: str | None = None) -> str:
+    """A number with its noun, for a message: "1 row", "2,000 rows", or "1 cell is"."""
+    return f"{int(n):,} {noun if n == 1 else plural or noun + 's'}"
+
+
 def suggestion(wrong: Any, known: Iterable[Any]) -> str:
     """A sentence that names the likeliest intended spelling, or nothing."""
     if not isinstance(wrong, str):
