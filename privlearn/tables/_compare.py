@@ -49,6 +49,7 @@ def compare(
     singletons: bool | str = True,
     margins_name: Any = None,
     hierarchies: Mapping[Hashable, Any] | None = None,
+    roles: Mapping[Hashable, str] | None = None,
     progress: bool | None = None,
 ) -> pd.DataFrame:
     """Protect one table in four ways, and show their loss, protection and time side by side.
@@ -59,7 +60,7 @@ def compare(
     Parameters
     ----------
     X : crosstab or Table, or a list or dict of them
-    rules, sensitive, protection, singletons, margins_name, hierarchies, progress
+    rules, sensitive, protection, singletons, margins_name, hierarchies, roles, progress
         As in ``CellSuppressor``.
     base : float, default=5
         The base of rounding and perturbation.
@@ -85,7 +86,7 @@ def compare(
           large table it is a width that is proven not to be undercut.
         - ``seconds``: the time for the search and the audit.
     """
-    table = as_table(X, margins_name, hierarchies)
+    table = as_table(X, margins_name, hierarchies, roles)
     shared: dict[str, Any] = {
         "rules": chosen_rules(table, rules, sensitive),
         "sensitive": sensitive,

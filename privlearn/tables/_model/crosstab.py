@@ -25,7 +25,9 @@ from privlearn.tables._model.table import KIND, Table
 MARGINS_NAME = "privlearn.margins_name"
 
 
-def as_table(data: Any, margins_name: Any = None, hierarchies: Any = None) -> Table:
+def as_table(
+    data: Any, margins_name: Any = None, hierarchies: Any = None, roles: Any = None
+) -> Table:
     """A table from a ``Table``, a crosstab, or a list or dict of either, which are linked."""
     if isinstance(data, Table):
         if hierarchies is not None:
@@ -35,11 +37,11 @@ def as_table(data: Any, margins_name: Any = None, hierarchies: Any = None) -> Ta
             )
         return data
     if not is_several(data):
-        return read_crosstab(data, margins_name, hierarchies, None, False)
+        return read_crosstab(data, margins_name, hierarchies, None, False, roles)
     parts = dict(data if isinstance(data, Mapping) else enumerate(data))
     sheets = {key: open_sheet(part) for key, part in parts.items() if not isinstance(part, Table)}
     for key, own in own_hierarchies(sheets, hierarchies).items():
-        parts[key] = read_crosstab(parts[key], margins_name, own, None, False)
+        parts[key] = read_crosstab(parts[key], margins_name, own, None, False, roles)
     return Table.link(parts if isinstance(data, Mapping) else list(parts.values()))
 
 
@@ -61,9 +63,9 @@ def is_several(data: Any) -> bool:
 
 
 def read_crosstab(
-    data: Any, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool
+    data: Any, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool, roles: Any
 ) -> Table:
-    sheet = open_sheet(data)
+    sheet = open_sheet(data, roles=roles)
     given = numbers_of(sheet.body)
     layout, inner = find_structure(sheet, given, margins_name, hierarchies)
     values = tidy(add_up(given[inner], layout.axes), decimals_of(given[inner].ravel()))

@@ -28,7 +28,7 @@ class Sheet:
     attrs: Mapping[Hashable, Any]
 
 
-def open_sheet(data: Any, like: Layout | None = None) -> Sheet:
+def open_sheet(data: Any, like: Layout | None = None, roles: Any = None) -> Sheet:
     """Part the labels of ``data`` from its cells.
 
     A frame without an index has its labels in as many leading columns of text as it takes to tell
@@ -41,6 +41,7 @@ def open_sheet(data: Any, like: Layout | None = None) -> Sheet:
         body = data.to_frame() if series else data
     else:
         body = pd.concat([frame.column(k) for k in range(len(frame.labels))], axis=1)
+    body = body.drop(columns=[name for name, role in (roles or {}).items() if role == "drop"])
     numbered = body.index.names == [None] and body.index.dtype.kind in "iu"
     n_labels = _count_label_columns(body, backend_of(data)) if numbered else 0
     if numbered and like is not None:

@@ -33,7 +33,7 @@ _ARRAYS: dict[str, tuple[Any, type]] = {
     "costs": (np.nan, float),
     "reasons": ("", object),
 }
-_OTHERS = ("weights", "attackers", "contributions", "kind", "assessed", "publish_zeros")
+_OTHERS = ("weights", "attackers", "contributions", "kind", "assessed", "publish_zeros", "reading")
 
 
 class Table:
@@ -69,6 +69,8 @@ class Table:
     ----------
     values, matrix, rhs, labels, lower, upper, weights, sensitive, lpl, upl, spl, must_publish
         As given, and read-only. The rules fill in ``sensitive`` and the levels of a result's table.
+    reading : tuple of str
+        How the input was understood, in sentences that hold no cell's value.
     """
 
     lower: Floats
@@ -87,6 +89,7 @@ class Table:
     kind: str
     assessed: bool  # whether `sensitive` is complete, so that no default rule applies
     publish_zeros: bool  # whether suppression always shows empty cells, as the attacker knows
+    reading: tuple[str, ...]
 
     def __init__(
         self,
@@ -126,6 +129,7 @@ class Table:
             kind=kind,
             assessed=sensitive is not None,
             publish_zeros=False,
+            reading=(),
         )
 
     @staticmethod
@@ -136,6 +140,7 @@ class Table:
         hierarchies: Mapping[Hashable, Any] | None = None,
         kind: str | None = None,
         signed: bool = False,
+        roles: Mapping[Hashable, str] | None = None,
     ) -> Table:
         """Make a table from a crosstab, with or without totals and subtotals.
 
@@ -152,10 +157,13 @@ class Table:
             By default whole numbers are counts.
         signed : bool, default=False
             Admit negative values. The attacker then knows no lower bound.
+        roles : dict, optional
+            ``{column: role}``. A "count" holds cells of the table, whatever it looks like; a
+            "label" is part of the row label, and is published as it is; "drop" leaves it out.
         """
         from privlearn.tables._model.crosstab import read_crosstab
 
-        return read_crosstab(crosstab, margins_name, hierarchies, kind, signed)
+        return read_crosstab(crosstab, margins_name, hierarchies, kind, signed, roles)
 
     @staticmethod
     def from_array(values: Any, variables: Mapping[Hashable, Any], **attributes: Any) -> Table:
@@ -380,7 +388,7 @@ class Table:
             if name in _ARRAYS or (name == "weights" and given is not None):
                 given = per_cell(name, given, len(self), *_ARRAYS.get(name, (0.0, float)))
                 given.flags.writeable = False
-            setattr(self, name, tuple(given) if name == "attackers" else given)
+            setattr(self, name, tuple(given) if name in ("attackers", "reading") else given)
         checks.check_attributes(self)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:

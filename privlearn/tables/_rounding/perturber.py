@@ -47,6 +47,9 @@ class CellPerturber(BaseMechanism[PerturbationResult]):
         The label of a crosstab's totals. None recognises them, and False says there are none.
     hierarchies : dict, optional
         ``{variable: hierarchy}`` for a crosstab whose subtotals its labels don't show.
+    roles : dict, optional
+        ``{column: role}`` for the columns of a crosstab that are not plain cells; see
+        ``Table.from_frame``.
     progress : bool, optional
         Show a progress bar. By default a long solve shows one in a terminal or notebook.
 
@@ -74,6 +77,7 @@ class CellPerturber(BaseMechanism[PerturbationResult]):
         singletons: bool | str = True,
         margins_name: Any = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
+        roles: Mapping[Hashable, str] | None = None,
         progress: bool | None = None,
     ) -> None:
         self.base = base
@@ -87,6 +91,7 @@ class CellPerturber(BaseMechanism[PerturbationResult]):
         self.singletons = singletons
         self.margins_name = margins_name
         self.hierarchies = hierarchies
+        self.roles = roles
         self.progress = progress
 
     def _solve(self, table: Table) -> PerturbationResult:

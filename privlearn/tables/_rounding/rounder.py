@@ -69,6 +69,9 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         The label of a crosstab's totals. None recognises them, and False says there are none.
     hierarchies : dict, optional
         ``{variable: hierarchy}`` for a crosstab whose subtotals its labels don't show.
+    roles : dict, optional
+        ``{column: role}`` for the columns of a crosstab that are not plain cells; see
+        ``Table.from_frame``.
     random_state : int, optional
         A seed for ``unbiased``, for experiments only. By default each draw is cryptographic.
     progress : bool, optional
@@ -101,6 +104,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         singletons: bool | str = True,
         margins_name: Any = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
+        roles: Mapping[Hashable, str] | None = None,
         random_state: int | None = None,
         progress: bool | None = None,
     ) -> None:
@@ -118,6 +122,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         self.singletons = singletons
         self.margins_name = margins_name
         self.hierarchies = hierarchies
+        self.roles = roles
         self.random_state = random_state
         self.progress = progress
 
