@@ -2,18 +2,24 @@
 
 Where none does, the cause is usually a clash of parities among a few dozen short sums. The linear
 relaxation cannot see it, and clause learning finds it far sooner than branching does.
+
+The solver is the extra ``sat``. Without it, such a proof is left to the lattice and to branching.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import combinations, pairwise, product
+from typing import Any
 
 import numpy as np
 
 from privlearn._core.arrays import Floats
 from privlearn.exceptions import InfeasibleError
+from privlearn.tables._problem import Problem
 from privlearn.tables._rounding.clock import Clock
 from privlearn.tables._rounding.grid import Grid
+from privlearn.tables._rounding.network import find_network
 
 _SHORT_SUM = 7  # literals, up to which every forbidden subset is listed
 _LONG_SUM = 48  # a longer one is left out, which keeps a proof valid
@@ -21,13 +27,27 @@ _MOST_CLAUSES = 1_000_000
 _CONFLICTS_A_CALL = 5_000  # Ctrl-C is heard between calls
 
 
+def sat_solver() -> Callable[[], Any] | None:
+    """The solver's class, or None if it is not installed."""
+    try:
+        from pycryptosat import Solver
+    except ImportError:
+        return None
+    return Solver
+
+
+def sat_advice(problem: Problem) -> str:
+    """A sentence to append to a time-out, if the missing solver could have helped."""
+    if sat_solver() is not None or find_network(problem.matrix) is not None:
+        return ""
+    return " A SAT solver can often tell sooner whether one exists: pip install 'privlearn[sat]'."
+
+
 class Clauses:
     """A cell's ``z`` is its least one plus the number of its variables that are true."""
 
-    def __init__(self, grid: Grid, clock: Clock) -> None:
-        from pycryptosat import Solver  # most tables never need it
-
-        self._grid, self._solver = grid, Solver()
+    def __init__(self, grid: Grid, solver: Any, clock: Clock) -> None:
+        self._grid, self._solver = grid, solver
         self._ends = np.r_[0, np.cumsum(grid.high - grid.low)].astype(np.int64)
         self._n_variables, self._n_clauses = int(self._ends[-1]), 0
         self._answered = False

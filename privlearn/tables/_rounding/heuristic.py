@@ -9,7 +9,7 @@ from itertools import count
 import numpy as np
 
 from privlearn._core.arrays import Floats
-from privlearn.tables._rounding.clauses import Clauses
+from privlearn.tables._rounding.clauses import Clauses, sat_solver
 from privlearn.tables._rounding.grid import Grid
 from privlearn.tables._rounding.guard import Cuts
 from privlearn.tables._rounding.incumbent import Incumbent
@@ -27,13 +27,15 @@ _REPAIRS = 20
 def local_search(best: Incumbent) -> Iterator[int]:
     """Offer roundings to ``best`` in ever longer rounds, and yield the number of each.
 
-    While there is no rounding, half of the time goes to proving that none exists. It ends when time
-    runs out, or when the rounding is proven closest or no longer improves.
+    While there is no rounding, half of the time goes to the SAT solver, if that is installed. It
+    ends when time runs out, or when the rounding is proven closest or no longer improves.
     """
     if best.proven:
         return
-    clauses = Clauses(best.grid, best.clock())
-    best.offer(clauses.solve(best.clock().share(0.2), _FIRST_CONFLICTS))
+    clauses = None
+    if (solver := sat_solver()) is not None:
+        clauses = Clauses(best.grid, solver(), best.clock())
+        best.offer(clauses.solve(best.clock().share(0.2), _FIRST_CONFLICTS))
     lattice = find_lattice(best.grid, best.clock())
     if lattice is None:
         return
@@ -47,7 +49,7 @@ def local_search(best: Incumbent) -> Iterator[int]:
         before, clock = best.loss, best.clock()
         started = clock.deadline.elapsed
         found = search.go_on(_FIRST_STEPS * min(turn, _LONGEST_ROUND))
-        if best.z is None:
+        if best.z is None and clauses is not None:
             best.offer(clauses.solve(clock.within(clock.deadline.elapsed - started)))
         stale = 0 if best.loss < before or best.z is None else stale + found
         yield turn

@@ -83,10 +83,12 @@ def test_clauses_agree_with_enumeration(seed):
     grid = grid_of(Table(values, matrix, rhs=matrix @ values), 3, restricted=seed % 2 == 0)
     every = np.array(list(itertools.product(*map(np.arange, grid.low, grid.high + 1))))
     if (every @ matrix.T == grid.rhs).all(axis=1).any():
-        assert grid.admits(Clauses(grid, FOREVER).solve(FOREVER))
+        assert grid.admits(
+            Clauses(grid, pytest.importorskip("pycryptosat").Solver(), FOREVER).solve(FOREVER)
+        )
     else:
         with pytest.raises(InfeasibleError):
-            Clauses(grid, FOREVER).solve(FOREVER)
+            Clauses(grid, pytest.importorskip("pycryptosat").Solver(), FOREVER).solve(FOREVER)
 
 
 @pytest.mark.parametrize("seed", range(4))
