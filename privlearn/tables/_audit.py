@@ -12,7 +12,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.report import Detail, Figure, Report
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.exceptions import AuditError
 from privlearn.tables._auditing import Verdict, audit_bounds
 from privlearn.tables._model.labels import locate
@@ -47,6 +47,10 @@ class Audit:
     protected : array
         False for each cell that an attacker narrows too far. Without the original, that is each
         hidden cell that can be worked out exactly.
+    reading : tuple of str
+        How the input was understood.
+    rules : tuple of str
+        The names of the rules that were applied.
     """
 
     labels: pd.Index
@@ -56,6 +60,8 @@ class Audit:
     _ranges: Callable[[Ints], tuple[Floats, Floats]]
     _verdict: Verdict | None = None
     _known: dict[int, tuple[float, float]] = field(default_factory=dict)
+    reading: tuple[str, ...] = field(default=(), kw_only=True)
+    rules: tuple[str, ...] = field(default=(), kw_only=True)
 
     @property
     def safe(self) -> bool:
@@ -75,11 +81,12 @@ class Audit:
         if verdict is not None:
             faults = {
                 "can be narrowed too far": ~self.protected,
-                "differ from the original": verdict.contradicted,
-                "must be published but are not": verdict.withheld,
+                ("differs" if verdict.contradicted.sum() == 1 else "differ")
+                + " from the original": verdict.contradicted,
+                "must be published, and cannot be hidden": verdict.withheld,
             }
         return tuple(
-            f"{cells.sum()} cell(s) {fault}: {listing(self.labels[cells].tolist(), 8)}."
+            f"{counted(cells.sum(), 'cell')} {fault}: {listing(self.labels[cells].tolist(), 8)}."
             for fault, cells in faults.items()
             if cells.any()
         )
@@ -102,6 +109,31 @@ class Audit:
         return self._rows(
             np.flatnonzero(self._listed) if cells is None else locate(self.labels, cells)
         )
+
+    def summary(self) -> str:
+        """How the input was read, the rules, and how many cells are primary and secondary."""
+        if self._verdict is None:
+            kinds = (
+                f"{int(self.hidden.sum()):,} hidden. Only the original tells which are primary "
+                "and which are secondary"
+            )
+        else:
+            primary = self._verdict.problem.sensitive
+            kinds = (
+                f"{int(primary.sum()):,} primary (sensitive) and "
+                f"{int((self.hidden & ~primary).sum()):,} secondary (not shown exactly)"
+            )
+        cells = f"Of {counted(len(self.labels), 'cell')} with totals, {kinds}."
+        return "\n".join([*self.reading, self._rules_used(), cells])
+
+    def _rules_used(self) -> str:
+        if self.rules:
+            return f"{'Rule' if len(self.rules) == 1 else 'Rules'}: {', '.join(self.rules)}."
+        if self._verdict is None:
+            return "No rule was applied: a cell is unsafe if it can be worked out exactly."
+        if self._verdict.problem.sensitive.any():
+            return "No rule was applied: the sensitive cells were named."
+        return "No rule was applied, so no cell is sensitive."
 
     def report(self) -> Report:
         """The audit as a report."""
@@ -188,7 +220,7 @@ class Audit:
 
     def __repr__(self) -> str:
         unsafe = int((~self.protected).sum())
-        state = "safe" if self.safe else f"unsafe, {unsafe} cell(s) not protected"
+        state = "safe" if self.safe else f"unsafe, {counted(unsafe, 'cell')} not protected"
         return f"<Audit: {state}; print it, or use to_frame()>"
 
 

@@ -47,6 +47,7 @@ def audit(
     omitted_totals: str = "public",
     margins_name: Any = None,
     hierarchies: Mapping[Hashable, Any] | None = None,
+    roles: Mapping[Hashable, str] | None = None,
 ) -> Audit:
     """Find what an attacker can learn from a published table, whoever made it.
 
@@ -90,7 +91,7 @@ def audit(
         table, lower, upper = _read_alone(published, marker, within, margins_name, hierarchies)
         return _audit_alone(table, lower, upper, bounds, within, omitted_totals == "public")
 
-    table = as_table(original, margins_name, hierarchies)
+    table = as_table(original, margins_name, hierarchies, roles)
     lower, upper, given = _read_beside(published, table, marker)
     if omitted_totals == "public" and not within:
         known = ~given & _totals(table)

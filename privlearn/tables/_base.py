@@ -2,31 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from numbers import Real
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn import get_config
 from sklearn.exceptions import NotFittedError
 
+from privlearn._core.arrays import Floats
 from privlearn._core.frames import column_labels
 from privlearn._core.mechanism import Mechanism
 from privlearn._core.report import Report
-from privlearn._core.validation import check_choice, check_number
+from privlearn._core.validation import check_choice, check_number, counted
+from privlearn.tables._assess import chosen_rules
+from privlearn.tables._memory import Memory
 from privlearn.tables._model.crosstab import as_table
 from privlearn.tables._model.table import Table
+from privlearn.tables._rules import rule_name
 
 if TYPE_CHECKING:
     from privlearn.tables._audit import Audit
-
-_REMEMBERED = 16
-# Kept outside the estimators, so that no pickle or copy of one holds a confidential cell.
-_RESULTS: WeakKeyDictionary[Any, dict[bytes, Any]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,6 +55,26 @@ class TableResult(ABC):
     def published(self) -> Any:
         """The release, in the layout of the original."""
         return self._publish(None)
+
+    def summary(self) -> str:
+        """How the input was read, the rules, and how many cells are primary and secondary.
+
+        It holds no cell's value, but it is for the publisher: those numbers are not audited.
+        """
+        table, (lower, upper) = self.table, self._stated()
+        hidden = lower < upper
+        touched = hidden | (lower != table.values)
+        how = "hidden to protect them" if hidden.any() or not touched.any() else "changed too"
+        cells = (
+            f"Of {counted(len(table), 'cell')} with totals, {int(table.sensitive.sum()):,} primary "
+            f"(sensitive) and {int((touched & ~table.sensitive).sum()):,} secondary ({how})."
+        )
+        return "\n".join([*table.reading, self.audit._rules_used(), cells])
+
+    def _stated(self) -> tuple[Floats, Floats]:
+        """The least and the greatest figure that stands in each cell's place."""
+        figures: Floats = vars(self)["values"]
+        return figures, figures
 
     @abstractmethod
     def _publish(self, backend: str | None) -> Any:
@@ -142,11 +160,15 @@ class TableMechanism(TableTransformer, Generic[R]):
     """A mechanism that protects one table at a time. It solves in ``transform``.
 
     A subclass has the parameters ``margins_name`` and ``hierarchies``, and implements ``_prepare``
-    and ``_solve``. An estimator remembers its latest releases for as long as it lives in this
-    process, so that ``report`` and ``score`` describe what ``transform`` returned.
+    and ``_solve``. ``report`` and ``score`` describe what ``transform`` last returned for that
+    table, or else what it will return. If they cannot, they raise.
     """
 
     takes_tables: ClassVar[bool] = True
+    _has_default_rules: ClassVar[bool] = False
+    rules: Any = None
+    sensitive: Any = None
+    roles: Any = None
     margins_name: Any = None
     hierarchies: Any = None
 
@@ -158,7 +180,7 @@ class TableMechanism(TableTransformer, Generic[R]):
         X : crosstab or Table, or a list or dict of them
             Several tables are linked and protected together.
         """
-        return self._result(X, anew=self._draws_anew())
+        return self._result(X, release=True)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The loss of the release of ``X``, negated so that higher is better."""
@@ -186,23 +208,34 @@ class TableMechanism(TableTransformer, Generic[R]):
         return False
 
     def _read(self, X: Any) -> Table:
-        return self._prepare(as_table(X, self.margins_name, self.hierarchies))
+        return self._prepare(as_table(X, self.margins_name, self.hierarchies, self.roles))
 
     def _run(self, X: Any) -> tuple[Table, Any]:
         backend = self._backend()
         result = self.protect(X)
         return result.table, result._publish(backend)
 
-    def _result(self, X: Any, *, anew: bool = False) -> R:
-        table = self._read(X)
-        key = _fingerprint(table, self.get_params(deep=False))
-        results = _RESULTS.setdefault(self, {})
-        result = self._solve(table) if anew or key not in results else results[key]
-        results.pop(key, None)
-        results[key] = result
-        if len(results) > _REMEMBERED:
-            del results[next(iter(results))]
-        return replace(result, table=table)
+    def _result(self, X: Any, *, release: bool = False) -> R:
+        given = as_table(X, self.margins_name, self.hierarchies, self.roles)
+        table, settings = self._prepare(given), self.get_params(deep=False)
+        rules = chosen_rules(given, self.rules, self.sensitive, self._has_default_rules)
+        names = tuple(map(rule_name, rules))
+        solve = partial(self._solve, table)
+        memory = vars(self).setdefault("_memory", Memory())
+        if release:
+            result: R = memory.release(table, settings, solve, random=self._draws_anew())
+        else:
+            result = memory.describe(table, settings, solve)
+        audit = replace(result.audit, reading=table.reading, rules=names)
+        result = replace(result, table=table, audit=audit)
+        if release:
+            memory.latest = result
+        return result
+
+    def _last_result(self) -> R | None:
+        """The result behind the latest release, if this estimator made it in this process."""
+        latest: R | None = vars(self).get("_memory", Memory()).latest
+        return latest
 
 
 def check_search_settings(singletons: Any, progress: Any, time_limit: Any) -> None:
@@ -211,31 +244,3 @@ def check_search_settings(singletons: Any, progress: Any, time_limit: Any) -> No
     check_choice("progress", progress, (None, True, False))
     if time_limit is not None:
         check_number("time_limit", time_limit, above=0, hint="Use None for no limit.")
-
-
-def _fingerprint(table: Table, parameters: dict[str, Any]) -> bytes:
-    """A digest of all that shapes a release. Rules count through their effect on the table."""
-    parts: list[Any] = [table.matrix.data, table.matrix.indices, table.matrix.indptr, table.shown]
-    holders = [table, table.contributions, *table.attackers]
-    parts += [part for holder in holders if holder for _, part in sorted(vars(holder).items())]
-    labels = table.labels
-    parts += [
-        *getattr(labels, "codes", ()),
-        repr([list(x) for x in getattr(labels, "levels", [labels])]),
-    ]
-    for name, value in sorted(parameters.items()):
-        if name != "progress":
-            parts += [name, *_plain_parts(value)]
-    digest = hashlib.blake2b()
-    for part in parts:
-        if isinstance(part, np.ndarray) and part.dtype.kind in "biuf":
-            digest.update(repr(part.shape).encode() + part.tobytes())
-        elif part is None or isinstance(part, (str, Real)):
-            digest.update(repr(part).encode())
-    return digest.digest()
-
-
-def _plain_parts(value: Any) -> list[Any]:
-    if isinstance(value, (list, tuple)):
-        return [part for item in value for part in _plain_parts(item)]
-    return [value.to_numpy() if hasattr(value, "to_numpy") else value]

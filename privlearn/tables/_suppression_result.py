@@ -10,8 +10,10 @@ import pandas as pd
 
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.report import Figure, Report
+from privlearn._core.validation import counted
 from privlearn.tables._audit import LIMITS
 from privlearn.tables._base import TableResult
+from privlearn.tables._groups import group_disclosure
 from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._rules import MinFrequency
 
@@ -136,6 +138,9 @@ class SuppressionResult(TableResult):
             protected=tuple(names or ["the table"]),
         )
 
+    def _stated(self) -> tuple[Floats, Floats]:
+        return self.lower, self.upper
+
     def _publish(self, backend: str | None) -> Any:
         hidden = self.suppressed
         if self.method == "complete" and self.marker is None:
@@ -150,11 +155,14 @@ class SuppressionResult(TableResult):
     def _cautions(self) -> list[str]:
         """What the user must act on for the guarantee to hold."""
         withheld = self.suppressed & ~self.table.shown
+        groups = group_disclosure(self.table, ~self.suppressed)
         if not withheld.any():
-            return []
+            return groups
         return [
-            f"{withheld.sum()} total(s) that the frame does not show must stay unpublished, here "
-            f"and elsewhere: {self.table.name_cells(withheld)}. result.to_frame() lists them all."
+            f"{counted(withheld.sum(), 'total')} that the frame does not show must stay "
+            f"unpublished, here and elsewhere: {self.table.name_cells(withheld)}. "
+            "result.to_frame() lists them all.",
+            *groups,
         ]
 
     def _remarks(self) -> list[str]:
@@ -168,7 +176,9 @@ class SuppressionResult(TableResult):
         if table.kind == "count" and not ruled:
             small = MinFrequency(5)(table)[0] & ~self.suppressed & table.shown
             if small.any():
-                remarks.append(f"{small.sum()} count(s) of 1 to 4 are shown: no rule covers them.")
+                remarks.append(
+                    f"No rule covers the {counted(small.sum(), 'count')} of 1 to 4 shown."
+                )
         return remarks
 
 

@@ -65,6 +65,8 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         The label of a crosstab's totals. None recognises them, and False says there are none.
     hierarchies : dict, optional
         ``{variable: hierarchy}`` for a crosstab whose subtotals its labels don't show.
+    roles : dict, optional
+        ``{column: role}``, for columns that are not plainly cells; see ``Table.from_frame``.
     progress : bool, optional
         Show a progress bar. By default a long search shows one in a terminal or notebook.
 
@@ -77,6 +79,8 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
     0  <NA>  <NA>  60
     1  <NA>  <NA>  70
     """
+
+    _has_default_rules = True
 
     def __init__(
         self,
@@ -94,6 +98,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         marker: str | None = None,
         margins_name: Any = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
+        roles: Mapping[Hashable, str] | None = None,
         progress: bool | None = None,
     ) -> None:
         self.rules = rules
@@ -109,6 +114,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         self.marker = marker
         self.margins_name = margins_name
         self.hierarchies = hierarchies
+        self.roles = roles
         self.progress = progress
 
     def _prepare(self, table: Table) -> Table:
@@ -155,7 +161,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             singletons=self.singletons,
         )
         for message in result._cautions():
-            warnings.warn(message, PrivacyWarning, stacklevel=4)
+            warnings.warn(message, PrivacyWarning, stacklevel=5)
         return result
 
     def _search_with_margins(
@@ -169,16 +175,8 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             cells = getattr(error, "cells", np.flatnonzero(problem.sensitive))
         if not table.shown.all():
             utmost = audit_bounds(problem, *bounds_of_pattern(table.values, ~problem.must_publish))
-            if utmost.safe and _shows_totals(table):
-                return problem, self._search(problem, deadline)
             if utmost.safe:
-                raise _infeasible(
-                    table,
-                    cells,
-                    "unless a total is hidden too, and the frame has no margins. Totals are taken "
-                    "to be public even where they are not shown. Pass the table with its margins, "
-                    "as in pd.crosstab(..., margins=True), or merge small categories.",
-                )
+                return problem, self._search(problem, deadline)
             cells = np.flatnonzero(~utmost.protected)
         raise _infeasible(
             table,
@@ -226,14 +224,7 @@ def _check_attainable(table: Table, problem: Problem) -> None:
 
 
 def _infeasible(table: Table, cells: Ints | Mask, why: str) -> InfeasibleError:
-    return InfeasibleError(f"The cell(s) {table.name_cells(cells)} cannot be protected {why}")
-
-
-def _shows_totals(table: Table) -> bool:
-    """Whether the frames show some total together with its parts."""
-    terms = abs(table.matrix)
-    complete = terms @ ~table.shown == 0
-    return bool((complete & (np.diff(terms.indptr) > 2)).any())
+    return InfeasibleError(f"{table.name_cells(cells)} cannot be protected {why}")
 
 
 def _frozen(array: Floats) -> Floats:

@@ -264,8 +264,10 @@ def test_s12_a_missing_label_in_a_crosstab_is_a_category():
 
 def test_a_margin_that_must_be_hidden():
     table = pd.DataFrame([[2, 0], [40, 50]])
-    with pytest.raises(InfeasibleError, match="no margins.*margins=True"):
-        CellSuppressor().transform(table)
+    with pytest.warns(PrivacyWarning, match=r"must stay unpublished.*\(0, 'All'\)"):
+        published = CellSuppressor().transform(table)
+    assert audit(published, table, omitted_totals="withheld").safe
+    assert not audit(published, table).safe
     assert (0, "All") in hidden_labels(CellSuppressor().transform(with_margins(table)))
 
 
@@ -394,7 +396,7 @@ def test_long_frame_and_marker():
 
 def test_small_counts_that_no_rule_covers_are_reported():
     suppressor = CellSuppressor(**BY_HAND, must_publish=[("I", "B")])
-    assert "1 count(s) of 1 to 4 are shown" in suppressor.report(EXAMPLE.replace(50, 3)).warnings[0]
+    assert "the 1 count of 1 to 4 shown" in suppressor.report(EXAMPLE.replace(50, 3)).warnings[0]
     assert not suppressor.report(EXAMPLE).warnings
 
 
