@@ -14,7 +14,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
-from privlearn.tables._assess import assess
+from privlearn.tables._assess import assess, chosen_rules
 from privlearn.tables._audit import Audit, audit_release, bounds_of_pattern
 from privlearn.tables._auditing import cell_ranges
 from privlearn.tables._base import TableResult
@@ -31,6 +31,7 @@ from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._model.sheet import open_sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._releases import place, read_cells
+from privlearn.tables._rules import rule_name
 
 
 def audit(
@@ -98,6 +99,7 @@ def audit(
         lower, upper = np.where(known, table.values, lower), np.where(known, table.values, upper)
     if (empty_cells(table) & given & (lower < upper)).any():
         table = table.replace(publish_zeros=False)  # so a hidden cell may be a zero
+    names = tuple(map(rule_name, chosen_rules(table, rules, sensitive)))
     table = assess(
         table,
         rules=rules,
@@ -108,7 +110,8 @@ def audit(
     )
     problem = table.to_problem(singletons=singletons, hiding=not within)
     problem = replace(problem, must_publish=table.must_publish & (not within))
-    return audit_release(table.labels, problem, lower - within, upper + within, rounded=within > 0)
+    found = audit_release(table.labels, problem, lower - within, upper + within, rounded=within > 0)
+    return replace(found, reading=table.reading, rules=names)
 
 
 def _totals(table: Table) -> Mask:

@@ -93,7 +93,7 @@ def test_entries_that_tell_something(entry, expected):
 def test_a_release_that_differs_from_its_original_is_not_safe():
     found = audit(MARKED.replace(50, 51), ORIGINAL, **BY_HAND)
     assert not found.safe
-    assert "differ from the original: ('I', 'B')" in found.problems[0]
+    assert "differs from the original: ('I', 'B')" in found.problems[0]
 
 
 def test_a_rounded_release():
