@@ -13,13 +13,13 @@ from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
-from privlearn.tables import _suppression
 from privlearn.tables._assess import assess, weigh
 from privlearn.tables._audit import audit_release, bounds_of_pattern
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._base import TableMechanism, check_search_settings
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
+from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 
 
@@ -190,8 +190,8 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         options: dict[str, Any] = {"time_limit": seconds, "progress": self.progress}
         try:
             if self.method == "partial":
-                return _suppression.suppress_partial(problem, grid=self.grid, **options)
-            return _suppression.suppress_complete(problem, **options)
+                return suppression.suppress_partial(problem, grid=self.grid, **options)
+            return suppression.suppress_complete(problem, **options)
         except TimeLimitError:
             raise TimeLimitError(
                 f"No safe release was found within time_limit={self.time_limit} seconds. Raise "

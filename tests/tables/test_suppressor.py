@@ -18,7 +18,8 @@ from privlearn.exceptions import (
     PrivacyWarning,
     TimeLimitError,
 )
-from privlearn.tables import CellSuppressor, MinFrequency, Table, Tabulator, _suppression, audit
+from privlearn.tables import CellSuppressor, MinFrequency, Table, Tabulator, audit
+from privlearn.tables._solvers import suppression
 
 EXAMPLE = pd.DataFrame(
     [[20, 50, 10], [8, 19, 22], [17, 32, 12]], index=["I", "II", "III"], columns=list("ABC")
@@ -229,14 +230,14 @@ def test_s10_a_time_out_gives_an_audited_pattern_or_nothing():
 
 
 def test_s10_a_pattern_that_fails_the_audit_is_withheld(monkeypatch):
-    real = _suppression.suppress_complete
+    real = suppression.suppress_complete
 
     def careless(problem, **options):
         found = real(problem, **options)
         found.suppressed[:] = problem.sensitive
         return found
 
-    monkeypatch.setattr(_suppression, "suppress_complete", careless)
+    monkeypatch.setattr(suppression, "suppress_complete", careless)
     with pytest.raises(AuditError, match="withheld"):
         CellSuppressor(**BY_HAND).transform(EXAMPLE)
 
@@ -347,7 +348,7 @@ def test_report_and_score_describe_the_published_pattern(monkeypatch):
     suppressor = CellSuppressor(**BY_HAND)
     published = suppressor.transform(EXAMPLE)
     published.iloc[:] = 0
-    monkeypatch.setattr(_suppression, "suppress_complete", None)  # a second search would fail
+    monkeypatch.setattr(suppression, "suppress_complete", None)  # a second search would fail
     assert suppressor.score(EXAMPLE.copy()) == -37
     assert suppressor.report(EXAMPLE)["hidden cells"].value == 4
     assert suppressor.transform(EXAMPLE).iloc[0, 0] == 20

@@ -8,11 +8,11 @@ from typing import Any
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import InfeasibleError, TimeLimitError
 from privlearn.tables._model.table import Table
-from privlearn.tables._rounding.clock import running
-from privlearn.tables._rounding.grid import perturbation_grid
-from privlearn.tables._rounding.perturb import perturb
 from privlearn.tables._rounding.results import PerturbationResult
 from privlearn.tables._rounding.shell import BaseMechanism
+from privlearn.tables._solvers.limit import running
+from privlearn.tables._solvers.rounding.grid import perturbation_grid
+from privlearn.tables._solvers.rounding.perturb import perturb
 
 
 class CellPerturber(BaseMechanism[PerturbationResult]):

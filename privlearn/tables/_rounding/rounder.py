@@ -14,15 +14,15 @@ from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._rounding.clock import Clock, running
-from privlearn.tables._rounding.flow import round_network
-from privlearn.tables._rounding.grid import Grid, rounding_grid
-from privlearn.tables._rounding.guard import Guard
-from privlearn.tables._rounding.network import find_network
 from privlearn.tables._rounding.results import RoundingResult
-from privlearn.tables._rounding.rounding import round_table
 from privlearn.tables._rounding.shell import BaseMechanism
-from privlearn.tables._rounding.unbiased import draw_rounding
+from privlearn.tables._solvers.limit import WorkLimit, running
+from privlearn.tables._solvers.network import find_network
+from privlearn.tables._solvers.rounding.flow import round_network
+from privlearn.tables._solvers.rounding.grid import RoundingGrid, rounding_grid
+from privlearn.tables._solvers.rounding.search import round_table
+from privlearn.tables._solvers.rounding.separation import RoundingSeparator
+from privlearn.tables._solvers.rounding.unbiased import draw_rounding
 
 #: With "auto", the share of the time after which multiples may move if no rounding keeps them.
 _RESTRICTED_SHARE = 0.3
@@ -175,8 +175,8 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         return result
 
     def _search(
-        self, problem: Problem, clock: Clock, strictest: bool, loosest: bool
-    ) -> tuple[bool, Grid, Floats, float]:
+        self, problem: Problem, clock: WorkLimit, strictest: bool, loosest: bool
+    ) -> tuple[bool, RoundingGrid, Floats, float]:
         if strictest != loosest:
             grid = self._grid(problem, restricted=True)
             try:
@@ -199,7 +199,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
                 f"{' and '.join(demands)}. More time would not help: {self._ways_forward(problem)}"
             ) from None
 
-    def _draw(self, problem: Problem, clock: Clock) -> tuple[Grid, Floats, float]:
+    def _draw(self, problem: Problem, clock: WorkLimit) -> tuple[RoundingGrid, Floats, float]:
         network = find_network(problem.matrix)
         if network is None:
             raise ParameterError(
@@ -209,7 +209,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         grid = self._grid(problem, restricted=True)
         context = "ControlledRounder", self.base, problem.values, network.tail, network.head
         z = draw_rounding(grid, network, Ticket.issue(self.random_state).stream(*context), clock)
-        if Guard(problem, grid).cuts(z, clock):
+        if RoundingSeparator(problem, grid).cuts(z, clock):
             raise InfeasibleError(
                 "This draw does not hold the protection levels, and drawing until one does would "
                 "not be unbiased. Use unbiased=False, or a larger base."
@@ -217,7 +217,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         closest = round_network(grid, network, clock)
         return grid, z, 0.0 if closest is None else closest[1]
 
-    def _grid(self, problem: Problem, *, restricted: bool) -> Grid:
+    def _grid(self, problem: Problem, *, restricted: bool) -> RoundingGrid:
         return rounding_grid(
             problem, float(self.base), zero_restricted=restricted, max_step=int(self.max_step)
         )

@@ -17,8 +17,8 @@ from privlearn.tables._audit import audit_release
 from privlearn.tables._base import TableMechanism, TableResult, check_search_settings
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._rounding.grid import Grid
-from privlearn.tables._rounding.levels import beyond_any_base, smallest_base, unfit
+from privlearn.tables._solvers.rounding.grid import RoundingGrid
+from privlearn.tables._solvers.rounding.levels import beyond_any_base, smallest_base, unfit
 
 R = TypeVar("R", bound=TableResult)
 
@@ -60,7 +60,7 @@ class BaseMechanism(TableMechanism[R]):
         self,
         table: Table,
         problem: Problem,
-        make_grid: Callable[[Problem, float], Grid],
+        make_grid: Callable[[Problem, float], RoundingGrid],
         *,
         every_release: bool = False,
     ) -> None:
@@ -93,7 +93,7 @@ class BaseMechanism(TableMechanism[R]):
         self,
         table: Table,
         problem: Problem,
-        grid: Grid,
+        grid: RoundingGrid,
         z: Floats,
         bound: float,
         deadline: Deadline,
@@ -129,7 +129,7 @@ class BaseMechanism(TableMechanism[R]):
         }
 
 
-def _check_rounded(problem: Problem, grid: Grid, values: Floats) -> None:
+def _check_rounded(problem: Problem, grid: RoundingGrid, values: Floats) -> None:
     """Count the released values in bases, and add those up in integers."""
     bases = np.round(values / grid.base)
     sums = problem.matrix.astype(np.int64) @ bases.astype(np.int64)
@@ -137,7 +137,7 @@ def _check_rounded(problem: Problem, grid: Grid, values: Floats) -> None:
     _require(np.array_equal(sums, np.round(problem.rhs / grid.base)), "adds up")
 
 
-def _check_perturbed(problem: Problem, grid: Grid, values: Floats) -> None:
+def _check_perturbed(problem: Problem, grid: RoundingGrid, values: Floats) -> None:
     change = values - problem.values
     noise = abs(problem.matrix) @ (1e-9 * grid.base + 1e-15 * np.abs(values))
     _require(np.all(np.abs(problem.matrix @ change) <= noise), "adds up")

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,15 +13,14 @@ from privlearn._core.progress import Deadline
 from privlearn.datasets import make_count_table, make_linked_tables, make_table
 from privlearn.exceptions import InfeasibleError, TimeLimitError
 from privlearn.tables import CellPerturber, ControlledRounder, MinFrequency, Table, read_jj
-from privlearn.tables._rounding import clock as clock_module
-from privlearn.tables._rounding import heuristic, lattice, reflection
-from privlearn.tables._rounding.clauses import Clauses
-from privlearn.tables._rounding.clock import Clock
-from privlearn.tables._rounding.grid import rounding_grid
-from privlearn.tables._rounding.incumbent import Incumbent
-from privlearn.tables._rounding.levels import narrow
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.rounding import lattice, local_search, reflection, search
+from privlearn.tables._solvers.rounding.clauses import Clauses, sat_advice
+from privlearn.tables._solvers.rounding.grid import rounding_grid
+from privlearn.tables._solvers.rounding.incumbent import RoundingIncumbent
+from privlearn.tables._solvers.rounding.levels import narrow
 
-FOREVER = Clock(Deadline(None))
+FOREVER = WorkLimit(Deadline(None))
 
 
 def grid_of(table, base, *, restricted=True, step=1):
@@ -109,10 +109,10 @@ def test_the_lattice_proves_a_clash_of_parities(parity_cube):
 
 
 def search_alone(problem, grid, monkeypatch, rounds=2):
-    monkeypatch.setattr(heuristic.Clauses, "solve", lambda *_: None)
-    best = Incumbent(problem, narrow(problem, grid), FOREVER, FOREVER)
-    list(itertools.islice(heuristic.local_search(best), rounds))
-    return best
+    monkeypatch.setattr(local_search.Clauses, "solve", lambda *_: None)
+    incumbent = RoundingIncumbent(problem, narrow(problem, grid), FOREVER, FOREVER)
+    list(itertools.islice(local_search.local_search(incumbent), rounds))
+    return incumbent
 
 
 @pytest.mark.parametrize("dense", [True, False])
@@ -122,18 +122,18 @@ def test_local_search_alone_comes_near_the_optimum(dense, monkeypatch, known):
         monkeypatch.setattr(reflection, "MOST_DENSE_MOVES", 0)
     table = plain(make_table((4, 5, 5)))
     grid = grid_of(table, 5, restricted=False)
-    best = search_alone(table.to_problem(hiding=False), grid, monkeypatch, rounds=1)
-    assert grid.admits(best.z)
-    assert best.loss <= 1.08 * known.least_loss(table, 5, restricted=False)
+    incumbent = search_alone(table.to_problem(hiding=False), grid, monkeypatch, rounds=1)
+    assert grid.admits(incumbent.best)
+    assert incumbent.cost <= 1.08 * known.least_loss(table, 5, restricted=False)
 
 
 def test_local_search_is_steered_to_a_safe_rounding(monkeypatch, known):
     table = known.table_of([11, 21, 30]).with_cells(["c0"], status="sensitive", protection=(0, 4))
     table = table.with_attacker(["c1", "c2"]).replace(weights=1)
     grid = grid_of(table, 5, restricted=False)
-    best = search_alone(table.to_problem(hiding=False), grid, monkeypatch, rounds=1)
-    assert len(best.cuts)
-    assert known.is_safe(table, grid.values(best.z), 5, [2, 3])
+    incumbent = search_alone(table.to_problem(hiding=False), grid, monkeypatch, rounds=1)
+    assert len(incumbent.cuts)
+    assert known.is_safe(table, grid.values(incumbent.best), 5, [2, 3])
 
 
 @pytest.mark.parametrize("estimator", [ControlledRounder, CellPerturber])
@@ -144,32 +144,77 @@ def test_small_counts_in_three_ways(estimator, known):
     assert known.is_safe(result.table, result.values, 10)
 
 
+@pytest.fixture
+def stop_after(monkeypatch):
+    """Makes time run out at the given look at the clock, which is one point on any machine."""
+
+    def set_limit(looks):
+        left = itertools.count(looks, -1)
+        remaining = property(lambda _: 600.0 * (next(left) > 0))
+        monkeypatch.setattr(WorkLimit, "remaining", remaining)
+
+    return set_limit
+
+
+@pytest.fixture
+def without_sat(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pycryptosat", None)
+
+
 @pytest.mark.parametrize("estimator", [ControlledRounder, CellPerturber])
-def test_r4_a_time_out_is_not_reported_as_infeasibility(estimator):
-    table = make_table((9, 9, 9, 9), protection=1)
+@pytest.mark.parametrize("looks", [0, 1, 3])
+def test_a_time_out_is_not_reported_as_infeasibility(estimator, looks, stop_after):
+    table = make_table((4, 4, 4, 3), protection=1)
+    stop_after(looks)
     with pytest.raises(TimeLimitError, match="though one may exist. Raise time_limit"):
-        estimator(10, time_limit=0.02).protect(table)
+        estimator(10, time_limit=600).protect(table)
 
 
-def test_r4_a_large_table_stops_after_its_second(known):
-    table, start = plain(make_table((7, 7, 7, 7, 4))), time.process_time()
+@pytest.mark.parametrize("looks", [0, 5, 20])
+def test_without_sat_a_time_out_is_still_a_time_out(looks, stop_after, without_sat, monkeypatch):
+    monkeypatch.setattr(search, "_FEW_FRACTIONS", 0)
+    table = plain(make_table((5, 5, 6)))
+    stop_after(looks)
     with pytest.raises(TimeLimitError, match="max_step=2, or use CellPerturber"):
-        ControlledRounder(time_limit=1).protect(table)
-    assert time.process_time() - start < 30
+        ControlledRounder(time_limit=600).protect(table)
+
+
+def test_without_sat_the_closest_rounding_is_found(without_sat, monkeypatch, known):
+    monkeypatch.setattr(search, "_FEW_FRACTIONS", 0)
+    monkeypatch.setattr(search, "_OPENING_ROUNDS", 1)
+    table = plain(make_table((5, 5, 6)))
+    result = ControlledRounder(time_limit=None).protect(table)
+    assert (result.cost, result.optimal) == (pytest.approx(known.least_loss(table, 5)), True)
+
+
+@pytest.mark.parametrize("few_fractions", [0, 100], ids=["lattice", "branching"])
+def test_without_sat_infeasibility_is_proven(few_fractions, parity_cube, without_sat, monkeypatch):
+    monkeypatch.setattr(search, "_FEW_FRACTIONS", few_fractions)
+    with pytest.raises(InfeasibleError, match="No rounding exists"):
+        ControlledRounder(2, zero_restricted=True, time_limit=None).protect(parity_cube)
+
+
+def test_the_extra_is_advised_only_where_it_is_missing_and_could_help(monkeypatch):
+    flat, cube = (make_table(shape).to_problem(hiding=False) for shape in ((3, 3), (3, 3, 3)))
+    monkeypatch.setitem(sys.modules, "pycryptosat", SimpleNamespace(Solver=object))
+    assert sat_advice(cube) == ""
+    monkeypatch.setitem(sys.modules, "pycryptosat", None)
+    assert "privlearn[sat]" in sat_advice(cube)
+    assert sat_advice(flat) == ""
 
 
 def test_at_the_limit_the_best_rounding_so_far_comes_with_a_true_bound(monkeypatch, known):
-    table, offer = plain(make_table((5, 5, 6))), Incumbent.offer
+    table, offer = plain(make_table((5, 5, 6))), RoundingIncumbent.offer
 
     def stop_after_the_first(self, z):
         broken = offer(self, z)
-        if self.z is not None:
-            monkeypatch.setattr(clock_module.Clock, "remaining", 0.0)
+        if self.best is not None:
+            monkeypatch.setattr(WorkLimit, "remaining", 0.0)
         return broken
 
     least = known.least_loss(table, 5)
-    monkeypatch.setattr(Incumbent, "offer", stop_after_the_first)
-    monkeypatch.setattr("privlearn.tables._rounding.rounding._FEW_FRACTIONS", 0)
+    monkeypatch.setattr(RoundingIncumbent, "offer", stop_after_the_first)
+    monkeypatch.setattr(search, "_FEW_FRACTIONS", 0)
     result = ControlledRounder(time_limit=None).protect(table)
     known.assert_rounded(result, 5, 4)
     assert result.lower_bound <= round(least) < result.cost
@@ -181,10 +226,10 @@ def test_at_the_limit_the_best_rounding_so_far_comes_with_a_true_bound(monkeypat
 @pytest.mark.parametrize("estimator", [ControlledRounder, CellPerturber])
 def test_progress_is_shown_only_when_asked(estimator, capsys):
     table = plain(make_table((3, 3)))
-    estimator().protect(table)
+    estimator(time_limit=None).protect(table)
     assert not capsys.readouterr().err
-    estimator(progress=True).protect(table)
-    assert "0/60 s" in capsys.readouterr().err
+    estimator(progress=True, time_limit=600).protect(table)
+    assert "0/600 s" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")

@@ -4,7 +4,7 @@ import pytest
 
 from privlearn.tables import Table
 from privlearn.tables._rounding import ControlledRounder
-from privlearn.tables._rounding.network import find_network
+from privlearn.tables._solvers.network import find_network
 
 RAGGED = {"N": {"N1": ["a", "b"], "N2": ["c", "d", "e"]}, "S": ["f"], "W": {"W1": ["g", "h"]}}
 

@@ -9,10 +9,10 @@ from privlearn._core.report import SEED_CAVEAT
 from privlearn.exceptions import InfeasibleError, ParameterError
 from privlearn.tables import MinFrequency, Table
 from privlearn.tables._rounding import ControlledRounder
-from privlearn.tables._rounding.clock import Clock
-from privlearn.tables._rounding.grid import rounding_grid
-from privlearn.tables._rounding.network import find_network
-from privlearn.tables._rounding.unbiased import draw_rounding
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.network import find_network
+from privlearn.tables._solvers.rounding.grid import rounding_grid
+from privlearn.tables._solvers.rounding.unbiased import draw_rounding
 
 FRAME = pd.DataFrame(np.random.default_rng(0).integers(0, 40, (12, 9)))
 
@@ -23,14 +23,14 @@ def test_the_mean_of_many_draws_is_the_true_table(base, draws):
     table = Table.from_array(np.random.default_rng(1).integers(0, 20, (5, 3)), variables)
     grid = rounding_grid(table.to_problem(hiding=False), base, zero_restricted=True, max_step=1)
     network, stream = find_network(table.matrix), Stream(b"k" * 32)
-    drawn = [draw_rounding(grid, network, stream, Clock(Deadline(None))) for _ in range(draws)]
+    drawn = [draw_rounding(grid, network, stream, WorkLimit(Deadline(None))) for _ in range(draws)]
     assert all(grid.admits(z) for z in drawn)
     chance = table.values % base / base
     error = np.sqrt(chance * (1 - chance) / draws)
     assert np.all(np.abs(np.mean(drawn, axis=0) - chance) <= 4 * error)
 
 
-def test_a1_a_seed_repeats_and_leaves_numpy_alone():
+def test_a_seed_repeats_and_leaves_numpy_alone():
     state = np.random.get_state()[1].copy()  # noqa: NPY002
     first, again, other = (
         ControlledRounder(unbiased=True, random_state=seed).transform(FRAME) for seed in (0, 0, 1)

@@ -8,18 +8,18 @@ from privlearn.datasets import make_benchmark_table, make_table
 from privlearn.exceptions import InfeasibleError, TimeLimitError
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._problem import Attacker
-from privlearn.tables._suppression import _branching, _complete, _master, suppress_complete
-from privlearn.tables._suppression._effort import Effort, OutOfTime
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.suppression import branching, complete, master, suppress_complete
 
 
-def test_worked_example(kit):
-    result = suppress_complete(kit.example, time_limit=60)
+def test_the_worked_example_hides_three_cells_at_cost_37(kit):
+    result = suppress_complete(kit.example, time_limit=None)
     assert np.flatnonzero(result.suppressed).tolist() == [4, 6, 8, 10]
     assert (result.cost, result.lower_bound, result.optimal) == (37, 37, True)
 
 
 @pytest.mark.parametrize("seed", range(30))
-def test_matches_brute_force(kit, seed):
+def test_the_cost_is_that_of_brute_force(kit, seed):
     problem = kit.random_problem(seed)
     if lost := set(kit.exposed_by(problem, ~problem.must_publish)):
         with pytest.raises(InfeasibleError) as error:
@@ -48,20 +48,8 @@ def audited(problem, hidden):
     return audit_bounds(problem, *shown).safe
 
 
-@pytest.fixture
-def work_clock(monkeypatch):
-    """Makes time pass with the work done, so that a limit falls at one point on any machine."""
-
-    def remaining(effort):
-        if effort.work >= effort.seconds:
-            raise OutOfTime
-        return 600.0
-
-    monkeypatch.setattr(Effort, "remaining", remaining)
-
-
 @pytest.mark.parametrize(("name", "cost"), [("2d-20", 964), ("2d-100", 347), ("hier", 13_602)])
-def test_known_optima(name, cost):
+def test_benchmark_tables_reach_their_known_optima(name, cost):
     problem = make_benchmark_table(name).to_problem(singletons=False)
     result = suppress_complete(problem, time_limit=None)
     assert (result.cost, result.optimal) == (cost, True)
@@ -76,10 +64,10 @@ def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
     problems = [generated((4, 4, 3)), generated((12, 12)), *map(kit.random_problem, (4, 9, 14, 24))]
     problems = [p for p in problems if kit.is_safe(p, ~p.must_publish)]
     costs = [suppress_complete(problem, time_limit=None).cost for problem in problems]
-    monkeypatch.setattr(_complete, "_SMALL", 0)
-    monkeypatch.setattr(_master, "_FEW_CELLS", 0)
-    monkeypatch.setattr(_branching, "_MANY", 0)
-    monkeypatch.setattr(_branching, "_PATIENCE", 1)
+    monkeypatch.setattr(complete, "_SMALL", 0)
+    monkeypatch.setattr(master, "_FEW_CELLS", 0)
+    monkeypatch.setattr(branching, "_MANY", 0)
+    monkeypatch.setattr(branching, "_PATIENCE", 1)
     for problem, cost in zip(problems, costs, strict=True):
         result = suppress_complete(problem, time_limit=None)
         assert result.cost == pytest.approx(cost)
@@ -87,10 +75,12 @@ def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
 
 
 @pytest.mark.parametrize("annealing", [True, False])
-def test_an_unfinished_search_is_safe_repeatable_and_bounded(work_clock, monkeypatch, annealing):
-    monkeypatch.setattr(_complete, "can_anneal", lambda demands: annealing)
+def test_an_unfinished_search_is_safe_repeatable_and_bounded(monkeypatch, annealing):
+    monkeypatch.setattr(complete, "can_anneal", lambda _: annealing)
     problem = generated((6, 6, 6))
-    early, late, again = (suppress_complete(problem, time_limit=t) for t in (0.1, 0.7, 0.7))
+    early, late, again = (
+        suppress_complete(problem, time_limit=None, work_limit=t) for t in (0.1, 0.7, 0.7)
+    )
     assert not late.optimal
     assert early.lower_bound <= late.lower_bound < late.cost <= early.cost
     assert late.lower_bound > 0
@@ -100,7 +90,7 @@ def test_an_unfinished_search_is_safe_repeatable_and_bounded(work_clock, monkeyp
 
 
 @pytest.mark.parametrize(("shape", "ones"), [((40, 40), 0.04), ((6, 5, 5), 0.1)])
-def test_a_sole_contributor_in_many_cells(work_clock, shape, ones):
+def test_many_sole_contributors_are_each_kept_out(shape, ones):
     inner = np.random.default_rng(1).choice([1, 2, 9, 30], shape, p=[ones, 0.02, 0.48 - ones, 0.5])
     problem = generated(shape)
     values = np.pad(inner, [(1, 0)] * len(shape)).astype(float)
@@ -119,21 +109,21 @@ def test_a_sole_contributor_in_many_cells(work_clock, shape, ones):
         upl=(5 - values) * small,
         attackers=tuple(Attacker(cell, values[cell], values[cell]) for cell in alone[:, None]),
     )
-    result = suppress_complete(problem, time_limit=0.5)
+    result = suppress_complete(problem, time_limit=None, work_limit=0.5)
     assert audited(problem, result.suppressed)
-    careless = suppress_complete(replace(problem, attackers=()), time_limit=0.5)
+    careless = suppress_complete(replace(problem, attackers=()), time_limit=None, work_limit=0.5)
     assert not audited(problem, careless.suppressed)
 
 
-def test_s11_ties_break_the_same_way_whatever_the_limit(kit):
+def test_ties_break_the_same_way_whatever_the_limit(kit):
     problem = kit.table([[2, 20, 20], [20, 20, 20], [20, 20, 20]], [(0, 0)], lpl=1.0, upl=3.0)
-    results = [suppress_complete(problem, time_limit=limit) for limit in (None, 60, 1e6)]
+    results = [suppress_complete(problem, time_limit=limit) for limit in (None, 1e5, 1e6)]
     assert len({result.suppressed.tobytes() for result in results}) == 1
     assert results[0].cost == 60
 
 
 @pytest.mark.parametrize("scale", [1e-150, 1e-7, 0.1, 1e12, 1e150])
-def test_any_magnitude(kit, scale):
+def test_the_pattern_is_the_same_at_any_magnitude(kit, scale):
     inner = np.array([[20, 50, 10], [8, 19, 22], [17, 32, 12]]) * scale
     problem = kit.table(inner, [(1, 2)], lpl=2 * scale, upl=4 * scale)
     result = suppress_complete(problem, time_limit=None)
@@ -147,12 +137,12 @@ def test_a_level_is_met_exactly_or_not_at_all(kit, upl, enough):
     assert (suppress_complete(problem, time_limit=None).cost == 37) == enough
 
 
-def test_nothing_to_protect(kit):
-    result = suppress_complete(kit.table([[1, 2], [3, 4]]), time_limit=1)
+def test_nothing_is_hidden_when_nothing_is_sensitive(kit):
+    result = suppress_complete(kit.table([[1, 2], [3, 4]]), time_limit=None)
     assert (result.suppressed.any(), result.cost, result.optimal) == (False, 0, True)
 
 
-def test_s10_no_safe_pattern_names_the_cells(kit):
+def test_no_safe_pattern_names_the_cells(kit):
     problem = kit.table([2, 30], [(0,)], lpl=1.0, upl=1.0)
     for shown in (~problem.sensitive, problem.sensitive):
         with pytest.raises(InfeasibleError) as error:
@@ -160,21 +150,21 @@ def test_s10_no_safe_pattern_names_the_cells(kit):
         assert pickle.loads(pickle.dumps(error.value)).cells.tolist() == [0]
 
 
-def test_no_time(kit):
+def test_a_limit_before_any_pattern_raises(kit):
     with pytest.raises(TimeLimitError, match="raise time_limit"):
         suppress_complete(kit.example, time_limit=0)
 
 
 def test_the_bar_is_shown_on_request_and_closed_by_ctrl_c(kit, capsys, monkeypatch):
-    suppress_complete(kit.example, time_limit=60)
+    suppress_complete(kit.example, time_limit=None)
     assert capsys.readouterr().err == ""
 
     def press(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Effort, "show", press)
+    monkeypatch.setattr(WorkLimit, "show", press)
     with pytest.raises(KeyboardInterrupt):
-        suppress_complete(kit.example, time_limit=60, progress=True)
+        suppress_complete(kit.example, time_limit=None, progress=True)
     shown = capsys.readouterr().err
     assert "Suppressing" in shown
     assert shown.endswith(" \r")

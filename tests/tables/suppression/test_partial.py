@@ -5,7 +5,7 @@ import pytest
 from scipy import optimize, sparse
 
 from privlearn.exceptions import InfeasibleError, ParameterError, TimeLimitError
-from privlearn.tables._suppression import suppress_partial
+from privlearn.tables._solvers.suppression import suppress_partial
 
 
 def least_loss(kit, problem):
@@ -42,16 +42,16 @@ def least_loss(kit, problem):
 
 
 @pytest.mark.parametrize(("unit_weights", "loss"), [(True, 24), (False, 354)])
-def test_worked_example(kit, unit_weights, loss):
+def test_the_worked_example_has_its_known_loss(kit, unit_weights, loss):
     problem = replace(kit.example, weights=np.ones(16)) if unit_weights else kit.example
-    result = suppress_partial(problem, time_limit=60)
+    result = suppress_partial(problem, time_limit=None)
     assert (result.cost, result.lower_bound, result.optimal) == (loss, loss, True)
     assert result.published_cost == problem.weights @ (result.upper - result.lower) > loss
     assert not list(kit.exposed(problem, result.lower, result.upper))
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_matches_one_large_program(kit, seed):
+def test_the_loss_is_that_of_one_large_program(kit, seed):
     problem = kit.random_problem(seed)
     expected = least_loss(kit, problem)
     if expected is None:
@@ -87,7 +87,7 @@ def test_bounds_made_from_the_values_never_become_ends(kit):
 
 
 @pytest.mark.parametrize("scale", [1e-7, 0.01, 1e3, 1e12])
-def test_any_magnitude(kit, scale):
+def test_the_loss_scales_with_any_magnitude(kit, scale):
     inner = np.array([[20, 50, 10], [8, 19, 22], [17, 32, 12]]) * scale
     problem = kit.table(inner, [(1, 2)], lpl=2 * scale, upl=4 * scale)
     result = suppress_partial(problem, time_limit=None)
@@ -108,6 +108,6 @@ def test_a_grid_that_hides_nothing_is_refused(kit, grid):
         suppress_partial(kit.example, time_limit=None, grid=grid)
 
 
-def test_no_time(kit):
+def test_a_limit_before_any_intervals_raises(kit):
     with pytest.raises(TimeLimitError, match="raise time_limit"):
         suppress_partial(kit.example, time_limit=0)

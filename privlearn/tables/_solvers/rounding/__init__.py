@@ -1,0 +1,1 @@
+"""Controlled rounding and cell perturbation as array functions on a ``Problem``."""

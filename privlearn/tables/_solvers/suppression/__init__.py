@@ -1,0 +1,6 @@
+"""Cell suppression as array functions on a ``Problem``. The method is in docs/tables-search.md."""
+
+from privlearn.tables._solvers.suppression.complete import CompleteSuppression, suppress_complete
+from privlearn.tables._solvers.suppression.partial import PartialSuppression, suppress_partial
+
+__all__ = ["CompleteSuppression", "PartialSuppression", "suppress_complete", "suppress_partial"]

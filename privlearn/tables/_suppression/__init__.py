@@ -1,6 +1,0 @@
-"""Cell suppression as array functions on a ``Problem``. The method is in docs/tables-search.md."""
-
-from privlearn.tables._suppression._complete import CompleteSuppression, suppress_complete
-from privlearn.tables._suppression._partial import PartialSuppression, suppress_partial
-
-__all__ = ["CompleteSuppression", "PartialSuppression", "suppress_complete", "suppress_partial"]
