@@ -27,6 +27,7 @@ _ARRAYS: dict[str, tuple[Any, type]] = {
     "sensitive": (False, bool),
     "safe": (False, bool),
     "must_publish": (False, bool),
+    "remainders": (False, bool),
     "lpl": (np.nan, float),
     "upl": (np.nan, float),
     "spl": (np.nan, float),
@@ -79,6 +80,7 @@ class Table:
     sensitive: Mask
     safe: Mask  # exempt from the rules
     must_publish: Mask
+    remainders: Mask  # a whole less a shown part of it: never published, and not known otherwise
     lpl: Floats
     upl: Floats
     spl: Floats
@@ -116,10 +118,11 @@ class Table:
         self.labels: pd.Index = labelling.as_labels(labels, len(self))
         self._layouts: dict[Hashable, Layout] = {}
         self._container: type | None = None  # list or dict, for linked tables
+        self._doubtful: Mask = np.zeros(self.matrix.shape[0], dtype=bool)  # equations of chance?
         checks.check_sums(self)
         given = {"lower": lower, "upper": upper, "lpl": lpl, "upl": upl, "spl": spl}
         self._set(
-            **dict.fromkeys(["safe", "costs", "reasons"]),
+            **dict.fromkeys(["safe", "costs", "reasons", "remainders"]),
             **given,
             weights=weights,
             sensitive=sensitive,
@@ -214,11 +217,25 @@ class Table:
 
     @property
     def shown(self) -> Mask:
-        """The cells that the table's frames have a place for. The others are totals left out."""
+        """The cells that the table's frames have a place for."""
         shown = np.full(len(self), not self._layouts)
         for layout in self._layouts.values():
             shown[layout.cells] = True
         return shown
+
+    @property
+    def omitted(self) -> Mask:
+        """The totals that the table's frames leave out."""
+        return ~self.shown & ~self.remainders
+
+    def without_doubtful_sums(self) -> Self:
+        """A copy without the sums of a frame that may be chance, or itself if it has none."""
+        if not self._doubtful.any():
+            return self
+        table, kept = copy.copy(self), ~self._doubtful
+        table.matrix, table.rhs, table._doubtful = self.matrix[kept], self.rhs[kept], ~kept[kept]
+        table.reading += ("The sums that may be chance allowed no release, and were not used.",)
+        return table
 
     def locate(self, cells: Any) -> Ints:
         """The positions of ``cells``: a list of labels, one label, or a mask in cell order."""
