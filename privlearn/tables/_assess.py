@@ -62,10 +62,13 @@ def assess(
     for rule in sorted(rules, key=lambda rule: isinstance(rule, MinFrequency)):
         fired, below, above = _apply(rule, table)
         fired = fired & ~table.safe
+        name = rule_name(rule)
+        for reason in set(reasons[fired]):
+            named = [*reason.split("; "), name] if reason else [name]
+            reasons[fired & (reasons == reason)] = "; ".join(dict.fromkeys(named))
         if isinstance(rule, MinFrequency) and table.kind != "count":
             fired &= ~concentrated  # such a cell has a level that means something already
         concentrated |= fired & isinstance(rule, (Dominance, PPercent))
-        reasons[fired & (~marked | (ruled & (above > upper)))] = rule_name(rule)
         lower = np.where(fired, np.maximum(lower, below), lower)
         upper = np.where(fired, np.maximum(upper, above), upper)
         marked |= fired

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from inspect import signature
@@ -12,7 +13,7 @@ import numpy as np
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.registry import Registry
 from privlearn._core.validation import check_choice, check_integer, check_number, listing
-from privlearn.exceptions import DataError, ParameterError
+from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.tables._model.table import Table
 
 Rule = Callable[[Table], Any]
@@ -32,16 +33,20 @@ class MinFrequency:
         to reach the threshold, and a magnitude gets 20%.
     zeros : bool, default=False
         Make empty cells sensitive too.
+    weighted : bool, default=False
+        Sum the contributors' sampling weights, as τ-ARGUS does, instead of counting the sample.
     """
 
     threshold: int = 5
     margin: float | None = None
     _: KW_ONLY
     zeros: bool = False
+    weighted: bool = False
 
     def __post_init__(self) -> None:
         check_integer("threshold", self.threshold, at_least=1)
         check_choice("zeros", self.zeros, (True, False))
+        check_choice("weighted", self.weighted, (True, False))
         if self.margin is not None:
             check_number("margin", self.margin, above=0)
 
@@ -53,16 +58,51 @@ class MinFrequency:
                 "contributors. Build it from the records with Tabulator(values=...), or name the "
                 "sensitive cells with sensitive=."
             )
+        known = table.contributions
+        if self.weighted and known is not None and known.weighted is not None:
+            counts = np.round(known.weighted, 9)
         sensitive = (counts < self.threshold) & ((counts > 0) | self.zeros)
         level = np.abs(table.values) * (self.margin or DEFAULT_MARGIN) / 100
         if self.margin is not None or table.kind != "count":
             return sensitive, level, level
-        if table.contributions is None:
+        if np.array_equal(counts, table.values):
             return sensitive, np.zeros(len(table)), self.threshold - counts
         return sensitive, level, np.maximum(level, self.threshold - counts)
 
     def __str__(self) -> str:
-        return f"MinFrequency({self.threshold})"
+        return f"MinFrequency({self.threshold}{', weighted=True' * self.weighted})"
+
+
+@dataclass(frozen=True)
+class ZeroRule:
+    """A cell is sensitive if it has contributors, and all of them report 0.
+
+    Parameters
+    ----------
+    level : float, optional
+        The upper protection level, as a distance. By default one unit of the last decimal.
+    """
+
+    level: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.level is not None:
+            check_number("level", self.level, above=0)
+
+    def __call__(self, table: Table) -> Verdict:
+        if table.counts is None:
+            raise DataError(
+                f"{self} needs each cell's number of contributors. Build the table from the "
+                "records with Tabulator(values=...)."
+            )
+        sensitive = (table.counts > 0) & (table.values == 0)
+        known = table.contributions
+        if known is not None and known.absolute is not None and table.lower.min() < 0:
+            sensitive &= known.absolute == 0  # gains and losses that cancel tell nothing
+        return sensitive, np.zeros(len(table)), np.full(len(table), self.level or table.unit)
+
+    def __str__(self) -> str:
+        return "ZeroRule()" if self.level is None else f"ZeroRule({self.level:g})"
 
 
 @dataclass(frozen=True)
@@ -104,7 +144,7 @@ class PPercent:
     p : float, default=10
     q : float, default=100
         The percentage within which each contribution is known beforehand. Below 100 this is the pq
-        rule.
+        rule. It is not the second number of τ-ARGUS's ``P(15, 1)``, which is ``coalition``.
     coalition : int, default=1
         How many of the next largest contributors work together.
     """
@@ -118,6 +158,14 @@ class PPercent:
         check_number("p", self.p, at_least=1, hint="It is in percent: 10, not 0.1.")
         check_number("q", self.q, at_least=1, at_most=100, hint="It is in percent.")
         check_integer("coalition", self.coalition, at_least=1)
+        if self.q < 10:
+            warnings.warn(
+                f"{self} is the pq rule with q = {self.q:g}%, which makes very many cells "
+                f"sensitive. For τ-ARGUS's P({self.p:g},{self.q:g}), write "
+                f"PPercent({self.p:g}, coalition={self.q:g}).",
+                PrivacyWarning,
+                stacklevel=3,
+            )
 
     def __call__(self, table: Table) -> Verdict:
         largest, total = _largest(table, self.coalition + 1, self)
@@ -166,7 +214,13 @@ RULES: Registry[Any] = Registry(
     "rule",
     "privlearn.rules",
     _check_rule,
-    {"min_frequency": MinFrequency, "dominance": Dominance, "p_percent": PPercent, "pq": PPercent},
+    {
+        "min_frequency": MinFrequency,
+        "dominance": Dominance,
+        "p_percent": PPercent,
+        "pq": PPercent,
+        "zero": ZeroRule,
+    },
 )
 
 
@@ -232,7 +286,7 @@ def as_rules(rules: Any) -> list[Rule]:
 
 def rule_name(rule: Rule) -> str:
     """What reports call ``rule``."""
-    if isinstance(rule, (MinFrequency, Dominance, PPercent)):
+    if isinstance(rule, (MinFrequency, Dominance, PPercent, ZeroRule)):
         return str(rule)
     name = rule.name if isinstance(rule, _NamedRule) else getattr(rule, "__name__", "")
     name = name or type(rule).__name__

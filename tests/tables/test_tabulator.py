@@ -104,7 +104,7 @@ def test_a_weight_stands_for_several_contributors(contributor):
     records = pd.DataFrame({"g": "a", "id": [1, 2], "x": [100, 10], "w": [2.5, 7]})
     table = Tabulator("g", values="x", weight="w", contributor=contributor).transform(records)
     assert (table.values[0], table.counts[0]) == (320, 2)
-    assert table.contributions.largest[0].tolist() == [100, 100, 50, 10, 10]
+    assert table.contributions.largest[0].tolist() == [100, 100, 55, 10, 10]
 
 
 def test_weighted_counts_are_judged_by_their_sample():
@@ -198,7 +198,7 @@ def test_declared_categories(firms):
     assert frame.attrs == {"privlearn.labels": "declared"}
     partly = Tabulator("kind", "town", categories={"kind": ["x", "y"]}).transform(firms)
     assert partly.attrs == {"privlearn.labels": "observed"}
-    with pytest.raises(DataError, match=r"^\d+ row\(s\) have a 'kind' that is not among"):
+    with pytest.raises(DataError, match="'kind' has the code 'y', not among"):
         Tabulator("kind", categories={"kind": ["x"]}).transform(firms)
 
 

@@ -26,6 +26,8 @@ class Contributions:
     sole : array of shape (n_cells,), optional
         A number that stands for a cell's only contributor, and is the same wherever that
         contributor is alone; -1 elsewhere.
+    weighted : array of shape (n_cells,), optional
+        The sum of the contributors' sampling weights.
     """
 
     counts: Any
@@ -33,10 +35,11 @@ class Contributions:
     _: KW_ONLY
     absolute: Any = None
     sole: Any = None
+    weighted: Any = None
 
     def __post_init__(self) -> None:
         n = np.size(self.counts)
-        for name in ("counts", "largest", "absolute", "sole"):
+        for name in ("counts", "largest", "absolute", "sole", "weighted"):
             if getattr(self, name) is None:
                 continue
             array = np.array(getattr(self, name), dtype=np.int64 if name == "sole" else np.float64)

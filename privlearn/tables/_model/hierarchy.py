@@ -95,15 +95,15 @@ class Hierarchy:
         ----------
         source : dict, frame, path or list
             ``{parent: [children]}``, nested or not; ``{child: parent}``; a frame with one column a
-            level, in which a short branch ends in missing values; the path of an ``.hrc`` file; or
-            a flat list of codes.
+            level, in which a short branch ends in missing values; the path of an ``.hrc`` file, or
+            of a CSV file that holds such a frame; or a flat list of codes.
         """
         if isinstance(source, Hierarchy):
             return source
         if isinstance(source, (str, os.PathLike)):
-            from privlearn.tables._files import read_hrc
+            from privlearn.tables._files.hrc import read_hierarchy
 
-            return cls.of(read_hrc(source))
+            return read_hierarchy(source)
         if isinstance(source, (Mapping, pd.Series)):
             links = _dict_links(dict(source.items()), None)
         elif hasattr(source, "columns"):
@@ -112,8 +112,8 @@ class Hierarchy:
             return cls(source)
         else:
             raise ParameterError(
-                "A hierarchy is a dict, a frame, a list of codes or the path of an .hrc file; got "
-                f"a {type(source).__name__}."
+                "A hierarchy is a dict, a frame, a list of codes or the path of an .hrc or .csv "
+                f"file; got a {type(source).__name__}."
             )
         parent_of: dict[Hashable, Hashable] = {}
         for code, parent in links:
@@ -138,6 +138,15 @@ class Hierarchy:
     def is_leaf(self) -> Mask:
         """For each of ``codes``, whether nothing lies under it."""
         return np.bincount(self.parents[1:], minlength=len(self.codes)) == 0
+
+    @property
+    def depths(self) -> Ints:
+        """For each of ``codes``, how many lie above it."""
+        depths, above = np.zeros(len(self.codes), dtype=np.int64), self.parents
+        while (above >= 0).any():
+            depths += above >= 0
+            above = np.where(above >= 0, self.parents[above], -1)
+        return depths
 
     @property
     def leaves(self) -> list[Hashable]:
@@ -242,7 +251,7 @@ def _frame_links(frame: Frame) -> list[tuple[Hashable, Hashable]]:
     if len(names) == 2 and "parent" in names:
         pairs = zip(*((first, last) if names[1] == "parent" else (last, first)), strict=True)
         return [link for code, parent in pairs for link in _dict_links({code: parent}, None)]
-    if first.is_unique and not last.dropna().is_unique:
+    if first.dropna().is_unique and not last.dropna().is_unique:
         levels = levels.iloc[:, ::-1]
     links: list[tuple[Hashable, Hashable]] = []
     for path in levels.itertuples(index=False):

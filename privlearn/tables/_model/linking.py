@@ -35,7 +35,12 @@ _STRICTEST = {
 }
 
 
-def link(given: Sequence[Any] | Mapping[Hashable, Any]) -> Table:
+def link(
+    given: Sequence[Any] | Mapping[Hashable, Any],
+    *,
+    nested_in: Any = None,
+    sources: Any = None,
+) -> Table:
     if not is_several(given):
         raise ParameterError("Table.link takes a list or dict of crosstabs or Tables.")
     parts = dict(given if isinstance(given, Mapping) else enumerate(given))
@@ -200,7 +205,7 @@ def _contributions(tables: list[Table], first: Ints) -> Contributions | None:
     if not known:
         return None
     joined: dict[str, Any] = {}
-    for name in ("counts", "largest", "absolute", "sole"):
+    for name in ("counts", "largest", "absolute", "sole", "weighted"):
         arrays = [getattr(part, name) for part in known]
         absent = [array is None for array in arrays]
         if any(absent) and not all(absent):

@@ -3,65 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn.exceptions import DataError, ParameterError
-from privlearn.tables._model.axis import Axis, add_up, check_size, combine, kronecker
+from privlearn.exceptions import SizeLimitError
+from privlearn.tables._model.axis import MAX_CELLS, Axis, add_up, check_size, combine, kronecker
 from privlearn.tables._model.contributions import Contributions
-from privlearn.tables._model.hierarchy import MISSING, Hierarchy, is_missing, total_label
+from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.numbers import tidy
+from privlearn.tables._tabulation.largest import largest_by
 from privlearn.tables._tabulation.tally import (
     NET,
     RECORDS,
     SIZE,
     TOTAL,
+    WEIGHT,
     WEIGHTED_SIZE,
     Recipe,
     Tally,
     group_rows,
-    largest_by,
-    merge_largest,
     sum_rows,
 )
-
-
-def classify(
-    tally: Tally,
-    hierarchies: Mapping[Hashable, Any],
-    categories: Mapping[Hashable, Any],
-    margins_name: Hashable,
-) -> tuple[list[Hierarchy], Ints]:
-    """Each variable's hierarchy, and each entry's position in them."""
-    trees = []
-    for name, codes, order, keys in zip(
-        tally.names, tally.codes, tally.orders, tally.keys.T, strict=True
-    ):
-        observed = [codes[k] for k in np.unique(keys)]
-        if name in hierarchies and name in categories:
-            raise ParameterError(f"Give {name!r} a hierarchy or categories, not both.")
-        if name in hierarchies:
-            tree = Hierarchy.of(hierarchies[name])
-            unlisted = MISSING in observed and MISSING not in tree.codes
-            trees.append(tree.with_codes([MISSING]) if unlisted else tree)
-        elif name in categories:
-            trees.append(_declared(name, categories[name]))
-        else:
-            check_size(len(observed))
-            trees.append(Hierarchy(_sorted(observed, order)))
-    taken = {code for tree in trees for code in tree.codes[1:]}
-    if margins_name in taken:
-        raise ParameterError(
-            f"margins_name is {margins_name!r}, and so is a category. Choose another name."
-        )
-    for k, tree in enumerate(trees):
-        own = tree.total if margins_name is None else margins_name
-        trees[k] = tree.with_total(total_label(taken) if own is None else own)
-    positions = [_positions(tally, k, tree) for k, tree in enumerate(trees)]
-    return trees, np.column_stack(positions)
 
 
 def make_axis(
@@ -80,84 +44,111 @@ def make_axis(
     else:
         line, first = group_rows(list(at.T))
         inner = at[first]
+        _check_lines(inner, trees)
     return Axis.over(names, trees, inner, None if margins else inner), np.asarray(line)
+
+
+def _check_lines(inner: Ints, trees: Sequence[Hierarchy]) -> None:
+    """Refuse an axis before it is built, if its lines count towards too many totals."""
+    reach = np.ones(len(inner))
+    for codes, tree in zip(inner.T, trees, strict=True):
+        reach *= tree.depths[codes] + 1
+    if reach.sum() > 8 * MAX_CELLS or (
+        reach.sum() > MAX_CELLS and _count_lines(inner, trees) > MAX_CELLS
+    ):
+        raise SizeLimitError(
+            f"With all its totals, a table of {len(trees)} such variables is past the limit of "
+            f"{MAX_CELLS:,} cells. Group the codes of its variables, or leave a variable out."
+        )
+
+
+def _count_lines(inner: Ints, trees: Sequence[Hierarchy]) -> float:
+    """The lines with their totals, counted until there are too many."""
+    shape = [len(tree.codes) for tree in trees]
+    if math.prod(shape) >= 2**62:
+        return math.inf
+    keys = np.ravel_multi_index(tuple(inner.T), shape)
+    for k, tree in enumerate(trees):
+        stride, found = math.prod(shape[k + 1 :]), [keys]
+        while len(found[-1]):
+            codes = found[-1] // stride % shape[k]
+            above = np.sort((found[-1] + (tree.parents[codes] - codes) * stride)[codes > 0])
+            found.append(above[np.diff(above, prepend=-1) > 0])
+        keys = np.sort(np.concatenate(found))
+        keys = keys[np.diff(keys, prepend=-1) > 0]
+        if len(keys) > MAX_CELLS:
+            break
+    return len(keys)
 
 
 def cell_contents(
     tally: Tally, recipe: Recipe, axes: Sequence[Axis], lines: Sequence[Ints]
-) -> tuple[Floats, Contributions | None]:
-    """Every cell's value and contributors. Plain counts are their own contributors."""
+) -> tuple[Floats, Contributions | None, Floats]:
+    """Every cell's value, its contributors, and the least that attackers take it to be.
+
+    Plain counts are their own contributors.
+    """
     n_cells = math.prod(map(len, axes))
     check_size(n_cells)
     shape = [axis.sums.shape[1] for axis in axes]
     inner = np.asarray(np.ravel_multi_index(tuple(lines), shape))
+    lower = np.full(n_cells, -np.inf if recipe.signed else 0.0)
+    has_weights = recipe.weight is not None
 
     def totals(column: int) -> Floats:
         sums = np.bincount(inner, tally.sums[:, column], minlength=math.prod(shape))
         return add_up(np.asarray(sums, dtype=np.float64), axes)
 
+    def spread(entries: Ints) -> tuple[Ints, Ints]:
+        """Every cell that each of ``entries`` counts towards, and which of them that is."""
+        reach = kronecker([axis.sums for axis in axes]).T.tocsr()[inner[entries]]
+        which = np.repeat(np.arange(len(entries)), np.diff(reach.indptr))
+        return reach.indices.astype(np.int64), which
+
     values = tidy(totals(TOTAL), tally.decimals)
-    if tally.ids is None and recipe.values is None:
-        return values, None if recipe.weight is None else Contributions(totals(RECORDS))
-    reach = kronecker([axis.sums for axis in axes]).T.tocsr()[inner]
-    cell, entry = (
-        reach.indices.astype(np.int64),
-        np.repeat(np.arange(len(inner)), np.diff(reach.indptr)),
-    )
     if tally.ids is None:
-        assert tally.largest is not None
-        largest = merge_largest(cell, tally.largest[entry], n_cells)
-        absolute = totals(WEIGHTED_SIZE) if recipe.signed else None
-        return values, Contributions(totals(RECORDS), largest, absolute=absolute)
+        if recipe.values is None and not has_weights:
+            return values, None, lower
+        largest = None
+        if (top := tally.largest) is not None:
+            cell, at = spread(top.group)
+            size = (n_cells, recipe.n_largest)
+            largest = largest_by(cell, top.sizes[at], top.weights[at], size).places()
+        contributions = Contributions(
+            totals(RECORDS),
+            largest,
+            absolute=totals(WEIGHTED_SIZE) if recipe.signed else None,
+            weighted=totals(WEIGHT) if has_weights else None,
+        )
+        return values, contributions, lower
 
     # A contributor to several parts of a total is one contributor to that total.
+    occupied = np.flatnonzero(tally.sums[:, RECORDS] > 0)
+    cell, at = spread(occupied)
+    entry = occupied[at]
     group, first = group_rows([cell, tally.ids[entry]])
     sums = np.column_stack([sum_rows(group, s[entry, None], len(first)) for s in tally.sums.T])
     cell, ids = cell[first], tally.ids[entry[first]]
-    counts = np.bincount(cell, minlength=n_cells)
+    counts = np.bincount(cell, minlength=n_cells).astype(np.float64)
     sole = np.full(n_cells, -1)
     sole[cell] = ids
     sole[counts != 1] = -1
+    if recipe.distinct:
+        # Attackers are granted every contributor who is in several cells. The others add up, so
+        # each table that the audit finds possible is the table of some set of records.
+        known, cells_of = np.unique(tally.ids[occupied], return_counts=True)
+        lower += np.bincount(cell[np.isin(ids, known[cells_of > 1])], minlength=n_cells)
+        return counts, Contributions(counts, sole=sole), lower
+    mean_weight = sums[:, WEIGHT] / sums[:, RECORDS]
+    weighted = np.bincount(cell, mean_weight, minlength=n_cells) if has_weights else None
     if recipe.values is None:
-        return values, Contributions(counts, sole=sole)
-    size = np.abs(sums[:, NET])
+        return values, Contributions(counts, sole=sole, weighted=weighted), lower
+    sizes = np.abs(sums[:, NET])
     with np.errstate(invalid="ignore"):  # sums that overflowed are refused with the table
         weight = np.divide(
-            sums[:, WEIGHTED_SIZE], sums[:, SIZE], out=np.ones(len(size)), where=size > 0
+            sums[:, WEIGHTED_SIZE], sums[:, SIZE], out=np.ones(len(sizes)), where=sizes > 0
         )
-        largest = largest_by(cell, size, np.nan_to_num(weight), (n_cells, recipe.n_largest))
-    net = np.bincount(cell, size * weight, minlength=n_cells) if recipe.signed else None
-    return values, Contributions(counts, largest, absolute=net, sole=sole)
-
-
-def _declared(name: Hashable, codes: Any) -> Hierarchy:
-    if isinstance(codes, (str, Mapping)) or not hasattr(codes, "__iter__"):
-        raise ParameterError(f"The categories of {name!r} must be a list.")
-    listed = [MISSING if is_missing(code) else code for code in codes]
-    return Hierarchy(_sorted(listed, None) if isinstance(codes, (set, frozenset)) else listed)
-
-
-def _sorted(codes: list[Any], order: list[Hashable] | None) -> list[Hashable]:
-    """In a categorical's order, or else by value; the missing come last."""
-    present = [code for code in codes if code != MISSING]
-    try:
-        present.sort(key=None if order is None else {c: k for k, c in enumerate(order)}.__getitem__)
-    except TypeError:
-        present.sort(key=lambda code: (type(code).__name__, str(code)))
-    return present + [MISSING] * (len(present) < len(codes))
-
-
-def _positions(tally: Tally, k: int, tree: Hierarchy) -> Ints:
-    at = tree.positions(tally.codes[k])[tally.keys[:, k]]
-    name = tally.names[k]
-    faults = {
-        "that is not among its categories or in its hierarchy. Add the codes there, with None for "
-        "missing ones, or drop the rows": at < 0,
-        "that its hierarchy divides further. Give those rows a code at the bottom of the "
-        "hierarchy": ~tree.is_leaf[at],
-    }
-    for fault, entries in faults.items():
-        if entries.any():
-            rows = int(tally.sums[entries, RECORDS].sum())
-            raise DataError(f"{rows} row(s) have a {name!r} {fault}.")
-    return at
+        top = largest_by(cell, sizes, np.nan_to_num(weight), (n_cells, recipe.n_largest))
+        largest = top.places()
+    net = np.bincount(cell, sizes * weight, minlength=n_cells) if recipe.signed else None
+    return values, Contributions(counts, largest, absolute=net, sole=sole, weighted=weighted), lower

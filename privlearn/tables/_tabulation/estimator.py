@@ -16,13 +16,18 @@ from privlearn._core.report import Figure, Report
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._base import TableTransformer
+from privlearn.tables._model.axis import cell_equations, cell_labels
 from privlearn.tables._model.crosstab import MARGINS_NAME, as_table
-from privlearn.tables._model.grid import crosstab_layout, spanned_table
+from privlearn.tables._model.grid import crosstab_layout
 from privlearn.tables._model.hierarchy import by_variable
 from privlearn.tables._model.layout import backend_of
 from privlearn.tables._model.table import Table
-from privlearn.tables._tabulation.building import cell_contents, classify, make_axis
+from privlearn.tables._tabulation.building import cell_contents, make_axis
+from privlearn.tables._tabulation.codes import classify
+from privlearn.tables._tabulation.reading import describe, warn_of_counts
 from privlearn.tables._tabulation.tally import Recipe, Tally, merge, tally
+
+MAX_READ_BACK = 20_000
 
 
 class Tabulator(TableTransformer):
@@ -43,10 +48,18 @@ class Tabulator(TableTransformer):
         The magnitude to sum. By default rows are counted.
     contributor : column, optional
         Who each row belongs to. By default every row is a contributor of its own.
+    frequency : column, optional
+        For rows that are counts already: how many records each row stands for.
+    distinct : bool, default=False
+        Count each cell's distinct contributors, and not their rows. A contributor to several cells
+        counts once in their total, which is then less than their sum.
+    nested_in : dict, optional
+        ``{variable: column}``, or a list of columns from fine to coarse: the variable's hierarchy,
+        as the records give it.
     hierarchies : dict, optional
         ``{variable: hierarchy}``, in any form that ``Hierarchy.of`` takes.
     weight : column, optional
-        Sampling weights. Cells are weighted sums, and frequency rules count the unweighted sample.
+        Sampling weights. Cells are weighted sums, and by default frequency rules count the sample.
     categories : dict, optional
         ``{variable: list}``: the codes to show, in order, whether or not they occur. None in a list
         stands for a missing code. By default the codes come from the data.
@@ -78,6 +91,9 @@ class Tabulator(TableTransformer):
         *,
         values: Any = None,
         contributor: Any = None,
+        frequency: Any = None,
+        distinct: bool = False,
+        nested_in: Mapping[Hashable, Any] | None = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
         weight: Any = None,
         categories: Mapping[Hashable, Any] | None = None,
@@ -92,6 +108,9 @@ class Tabulator(TableTransformer):
         self.columns = columns
         self.values = values
         self.contributor = contributor
+        self.frequency = frequency
+        self.distinct = distinct
+        self.nested_in = nested_in
         self.hierarchies = hierarchies
         self.weight = weight
         self.categories = categories
@@ -151,7 +170,7 @@ class Tabulator(TableTransformer):
 
     def _recipe(self, frame: Frame) -> tuple[Recipe, int]:
         """What to tally, and how many of the variables make the rows."""
-        for name in ("signed", "dropna", "margins"):
+        for name in ("signed", "dropna", "margins", "distinct"):
             check_choice(name, getattr(self, name), (True, False))
         check_choice("output", self.output, ("auto", "table"))
         if isinstance(self.margins_name, bool) or not isinstance(self.margins_name, Hashable):
@@ -161,37 +180,64 @@ class Tabulator(TableTransformer):
         if not down:
             raise ParameterError("index must name at least one column, for the table's rows.")
         others = {}
-        for name in ("values", "weight", "contributor"):
+        for name in ("values", "weight", "contributor", "frequency"):
             given = getattr(self, name)
             found = [] if given is None else frame.locate(given, name)
             if given is not None and len(found) != 1:
                 raise ParameterError(f"{name} must name one column.")
             others[name] = frame.labels[found[0]] if found else None
+        self._check_measure()
+        variables = tuple(frame.labels[k] for k in down + across)
+        nested_in = []
+        for name, given in by_variable(self.nested_in, variables, "nested_in").items():
+            coarser = tuple(frame.labels[k] for k in frame.locate(given, "nested_in"))
+            if not coarser or set(coarser) & set(variables):
+                raise ParameterError(
+                    f"nested_in must give {name!r} one column or more that are not in index or "
+                    "columns. Their codes become its subtotals."
+                )
+            nested_in.append((name, coarser))
         recipe = Recipe(
-            tuple(frame.labels[k] for k in down + across),
+            variables,
             **others,
+            distinct=self.distinct,
+            nested_in=tuple(nested_in),
             signed=self.signed and self.values is not None,
             dropna=self.dropna,
             n_largest=check_integer("n_largest", self.n_largest, at_least=2),
         )
         return recipe, len(down)
 
+    def _check_measure(self) -> None:
+        if self.frequency is not None and self.values is not None:
+            raise ParameterError(
+                "Give frequency or values, not both. Rules for magnitudes need each contribution, "
+                "which a row that stands for several records does not show: pass the records."
+            )
+        if self.distinct and self.contributor is None:
+            raise ParameterError("distinct=True counts contributors. Name them with contributor=.")
+        if self.distinct and not (self.values is None and self.weight is None):
+            raise ParameterError("distinct=True counts contributors. Leave out values and weight.")
+
     def _build(self, tally: Tally, recipe: Recipe, split: int, backend: str) -> Table:
-        if not len(tally.keys):
+        declared = set(recipe.variables) <= set(self.categories or ())
+        if not len(tally.keys) and not declared:
             raise DataError("Every row has a missing code, so dropna=True leaves nothing to count.")
-        hierarchies = by_variable(self.hierarchies, tally.names, "hierarchies")
-        categories = by_variable(self.categories, tally.names, "categories")
-        trees, at = classify(tally, hierarchies, categories, self.margins_name)
+        warn_of_counts(tally, recipe, by_name=declared)
+        variables = tally.names[: len(recipe.variables)]
+        hierarchies = by_variable(self.hierarchies, variables, "hierarchies")
+        categories = by_variable(self.categories, variables, "categories")
+        trees, at = classify(tally, recipe, hierarchies, categories, self.margins_name)
         axes, lines = [], []
         for side in (slice(split), slice(split, None)):
-            if names := tally.names[side]:
+            if names := variables[side]:
                 whole = len(names) == 1 or set(names) <= {*hierarchies, *categories}
                 axis, line = make_axis(
                     names, trees[side], at[:, side], whole=whole, margins=self.margins
                 )
                 axes.append(axis)
                 lines.append(line)
-        values, contributions = cell_contents(tally, recipe, axes, lines)
+        values, contributions, lower = cell_contents(tally, recipe, axes, lines)
         counted = recipe.values is None and recipe.weight is None
         layout = crosstab_layout(
             axes[:1],
@@ -200,21 +246,30 @@ class Tabulator(TableTransformer):
             margins=self.margins,
             backend=self._backend() or backend,
         )
-        table = spanned_table(
+        matrix = cell_equations(axes)
+        table = Table(
             values,
-            replace(layout, floating=tally.decimals != 0),
+            matrix,
+            rhs=matrix @ values if recipe.distinct else None,  # what is counted more than once
+            labels=cell_labels(axes),
             contributions=contributions,
             kind="count" if counted else "magnitude",
-            lower=-np.inf if recipe.signed else 0.0,
+            lower=lower,
         )
-        return table.replace(publish_zeros=True)
+        table._layouts = {None: replace(layout, floating=tally.decimals != 0)}
+        table = table.replace(publish_zeros=True)
+        return table.replace(reading=describe(table, recipe, split, self.margins))
 
     def _output(self, table: Table) -> Any:
-        if self.output == "table" or table.contributions is not None or self.hierarchies:
+        structured = self.hierarchies or self.nested_in
+        if self.output == "table" or table.contributions is not None or structured:
+            return table
+        declared = set(table.labels.names) <= set(self.categories or ())
+        pandas = table._layouts[None].backend == "pandas"
+        if not (declared and pandas) and table.labels.nlevels > 3 and len(table) > MAX_READ_BACK:
             return table
         frame = table.to_frame()
         if isinstance(frame, pd.DataFrame):
-            declared = set(table.labels.names) <= set(self.categories or ())
             frame.attrs["privlearn.labels"] = "declared" if declared else "observed"
             total = table._layouts[None].axes[0].hierarchies[0].total
             if self.margins and total != "All":

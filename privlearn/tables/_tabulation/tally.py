@@ -11,13 +11,15 @@ import pandas as pd
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
+from privlearn._core.validation import counted
 from privlearn.exceptions import DataError, DataTypeError
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
+from privlearn.tables._tabulation.largest import Largest, largest_by
 
-RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE = range(5)
-"""The columns of ``Tally.sums``: the sums of 1, w x, w |x|, x and |x|."""
+RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
+"""The columns of ``Tally.sums``: the sums over records of 1, w x, w |x|, x, |x| and w."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,14 @@ class Recipe:
     signed: bool
     dropna: bool
     n_largest: int
+    frequency: Any = None
+    distinct: bool = False
+    nested_in: tuple[tuple[Any, tuple[Any, ...]], ...] = ()
+
+    @property
+    def coarser(self) -> list[Any]:
+        """The columns that only give a variable its hierarchy. They follow the variables."""
+        return [column for _, columns in self.nested_in for column in columns]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +57,7 @@ class Tally:
         Positions in ``codes``.
     ids : array or None
         A hash of each entry's contributor.
-    largest : array or None
+    largest : Largest or None
         Without ids, the largest contributions to each entry.
     decimals : int or None
         The decimals of the weighted values.
@@ -59,7 +69,7 @@ class Tally:
     keys: Ints
     ids: Ints | None
     sums: Floats
-    largest: Floats | None
+    largest: Largest | None
     decimals: int | None
 
 
@@ -70,33 +80,40 @@ def tally(data: Any, recipe: Recipe) -> Tally:
         return frame.column(frame.locate([key], parameter)[0])
 
     variables = [frame.column(k) for k in frame.locate(recipe.variables, "index or columns")]
-    codes, positions = zip(*map(_factorize, variables), strict=True)
-    keys = np.column_stack(positions)
     kept: Any = slice(None)
     if recipe.dropna:
         kept = ~np.any([variable.isna().to_numpy() for variable in variables], axis=0)
-        keys = keys[kept]
-    x = w = np.ones(1)
+    variables += [column(key, "nested_in") for key in recipe.coarser]
+    codes, positions = zip(*map(factorize, variables), strict=True)
+    keys = np.column_stack(positions)[kept]
+    x = w = n = np.ones(1)
+    if recipe.frequency is not None:
+        n = _numbers(column(recipe.frequency, "frequency")[kept], "frequency")
+        if (wrong := (n < 0) | (n != np.rint(n))).any():
+            raise DataError(
+                f"The frequency {recipe.frequency!r} is negative or not whole in "
+                f"{counted(wrong.sum(), 'row')}. Correct it; for sampling weights, use weight=."
+            )
     if recipe.values is not None:
         x = _numbers(column(recipe.values, "values")[kept], "values")
         if not recipe.signed and (x < 0).any():
             raise DataError(
-                f"The column {recipe.values!r} is negative in {(x < 0).sum()} row(s). Pass "
-                "signed=True to judge contributions by their absolute size."
+                f"The column {recipe.values!r} is negative in {counted((x < 0).sum(), 'row')}. "
+                "Pass signed=True to judge contributions by their absolute size."
             )
     if recipe.weight is not None:
         w = _numbers(column(recipe.weight, "weight")[kept], "weight")
         if (w <= 0).any():
             raise DataError(
-                f"The weight {recipe.weight!r} is not above 0 in {(w <= 0).sum()} row(s). Correct "
-                "or drop those rows."
+                f"The weight {recipe.weight!r} is not above 0 in "
+                f"{counted((w <= 0).sum(), 'row')}. Correct or drop those rows."
             )
     ids = None
     if recipe.contributor is not None:
         ids = _hashed(column(recipe.contributor, "contributor")[kept])
     group, first = group_rows([*keys.T, *([] if ids is None else [ids])])
     with np.errstate(over="ignore"):  # the table refuses what is too large
-        terms = [np.ones(1), w * x, w * np.abs(x), x, np.abs(x)]
+        terms = [n, n * w * x, n * w * np.abs(x), n * x, n * np.abs(x), n * w]
     sums = np.column_stack([_sum_by(group, term, len(first)) for term in terms])
     largest = None
     if recipe.values is not None and ids is None:
@@ -124,7 +141,12 @@ def merge(one: Tally, other: Tally) -> Tally:
     group, first = group_rows([*keys.T, *([] if ids is None else [ids])])
     largest = None
     if one.largest is not None and other.largest is not None:
-        largest = merge_largest(group, np.concatenate([one.largest, other.largest]), len(first))
+        largest = largest_by(
+            group[np.r_[one.largest.group, len(one.keys) + other.largest.group]],
+            np.r_[one.largest.sizes, other.largest.sizes],
+            np.r_[one.largest.weights, other.largest.weights],
+            (len(first), one.largest.shape[1]),
+        )
     if ids is None:
         check_size(len(first))
     both = [one.decimals, other.decimals]
@@ -156,35 +178,13 @@ def sum_rows(group: Ints, rows: Floats, n_groups: int) -> Floats:
     return np.column_stack([_sum_by(group, column, n_groups) for column in rows.T])
 
 
-def largest_by(group: Ints, sizes: Floats, weights: Floats, shape: tuple[int, int]) -> Floats:
-    """The largest sizes in each group. A weight of 2.5 stands for two such sizes and a half one."""
-    if (weights != 1).any():
-        whole, part = np.divmod(np.broadcast_to(weights, sizes.shape), 1)
-        copies = np.minimum(whole, shape[1]).astype(np.int64)
-        group = np.concatenate([np.repeat(group, copies), group])
-        sizes = np.concatenate([np.repeat(sizes, copies), sizes * part])
-    order = np.argsort(-sizes)
-    order = order[np.argsort(group[order], kind="stable")]
-    counts = np.bincount(group, minlength=shape[0])
-    rank = np.arange(len(order)) - np.repeat(np.cumsum(counts) - counts, counts)
-    top = order[rank < shape[1]]
-    largest = np.zeros(shape)
-    largest[group[top], rank[rank < shape[1]]] = sizes[top]
-    return largest
-
-
-def merge_largest(group: Ints, largest: Floats, n_groups: int) -> Floats:
-    rows, ranks = np.nonzero(largest)
-    return largest_by(group[rows], largest[rows, ranks], np.ones(1), (n_groups, largest.shape[1]))
-
-
 def _sum_by(group: Ints, terms: Floats, n_groups: int) -> Floats:
     if len(terms) == 1:
         return np.bincount(group, minlength=n_groups) * terms[0]
     return np.asarray(np.bincount(group, terms, minlength=n_groups), dtype=np.float64)
 
 
-def _factorize(column: pd.Series) -> tuple[list[Hashable], Ints]:
+def factorize(column: pd.Series) -> tuple[list[Hashable], Ints]:
     """The distinct codes, with a last one for the missing, and each row's position among them."""
     try:
         positions, distinct = pd.factorize(column)
@@ -213,8 +213,8 @@ def _numbers(column: pd.Series, parameter: str) -> Floats:
     numbers = column.to_numpy(dtype=np.float64, na_value=np.nan)
     if not np.isfinite(numbers).all():
         raise DataError(
-            f"The column {column.name!r} is missing or infinite in {(~np.isfinite(numbers)).sum()} "
-            "row(s). Fill those in, or drop the rows."
+            f"The column {column.name!r} is missing or infinite in "
+            f"{counted((~np.isfinite(numbers)).sum(), 'row')}. Fill those in, or drop the rows."
         )
     return numbers
 
@@ -223,10 +223,10 @@ def _hashed(column: pd.Series) -> Ints:
     """A number for each id, the same in every chunk and table, whatever the column's dtype."""
     if column.isna().any():
         raise DataError(
-            f"The contributor {column.name!r} is missing in {column.isna().sum()} row(s). Give "
-            "each of those rows an id; one id for all of them is the cautious choice."
+            f"The contributor {column.name!r} is missing in {counted(column.isna().sum(), 'row')}. "
+            "Give each of those rows an id; one id for all of them is the cautious choice."
         )
-    codes, positions = _factorize(column)
+    codes, positions = factorize(column)
     text = [str(int(c) if isinstance(c, float) and c.is_integer() else c) for c in codes]
     hashes = pd.util.hash_array(np.array(text, dtype=object), categorize=False)
     return (hashes >> np.uint64(1)).astype(np.int64)[positions]
