@@ -1,11 +1,16 @@
 """The command line. Nothing here imports the numerical libraries until a command runs."""
 
+import io
+import sys
+from typing import Any
+
 import click
 
 from privlearn.cli._apply import apply
+from privlearn.cli._audit import audit
 from privlearn.cli._inspect import ledger, list_command
 from privlearn.cli._rows import gaussian, laplace, tv
-from privlearn.cli._tables import audit, perturb, round_command, suppress
+from privlearn.cli._tables import perturb, round_command, suppress
 
 __all__ = ["main"]
 
@@ -22,6 +27,13 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def main(self, *arguments: Any, **settings: Any) -> Any:
+        """A letter that the terminal's encoding lacks is escaped, and stops nothing."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        return super().main(*arguments, **settings)
+
 
 @click.group(
     cls=_Commands,
@@ -37,6 +49,7 @@ class _Commands(click.Group):
 def main() -> None:
     """Protect data that must leave your hands.
 
-    Reads CSV, TSV, Excel and Parquet files, and JJ files for tables. Run a command with --help
-    for its options and an example.
+    Reads CSV, TSV, Excel (.xlsx, .xls), OpenDocument (.ods), Parquet, Stata, SPSS and SAS files,
+    and for tables JJ files and tau-ARGUS microdata. Run a command with --help for its options and
+    an example.
     """

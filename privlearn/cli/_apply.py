@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from privlearn.exceptions import ParameterError
 @_flags.any_file
 @_flags.records
 @_flags.tables
+@_flags.microdata
 def apply(
     recipe: str, data: str, ledger: str | None, random_state: int | None, **given: Any
 ) -> None:
@@ -50,6 +52,9 @@ def apply(
         raise ParameterError(f"No step of {recipe} takes a seed. Leave out --seed.")
     if ledger is not None:
         _attach(steps, ledger, recipe)
+    for step, following in pairwise(steps):
+        if hasattr(step, "tabulate") and getattr(following, "takes_tables", False):
+            step.set_params(output="table")  # which keeps how the records were read
     first, columns, target = steps[0], given.get("columns"), given.get("target")
     takes_tables = getattr(first, "takes_tables", False) or getattr(first, "sensitivity", None)
     if given.get("kind", "table" if takes_tables else "records") == "table":

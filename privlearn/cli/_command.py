@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
 
 from privlearn import exceptions
+from privlearn.cli._wording import Wording
 
 UNSAFE, USAGE, BAD_DATA, UNPROTECTABLE, OVER_BUDGET, FAULT, INTERRUPTED = 1, 2, 3, 4, 5, 6, 130
 DEBUG = "PRIVLEARN_DEBUG"
@@ -25,7 +26,6 @@ _CODES: tuple[tuple[type[Exception], int], ...] = (
     (exceptions.TimeLimitError, UNPROTECTABLE),
     (exceptions.BudgetExceededError, OVER_BUDGET),
 )
-_VALUE = r"""\[\.\.\.\]|"[^"]*"|'[^']*'|True|-?\d+(?:\.\d+)?"""
 
 
 class Option(click.Option):
@@ -52,33 +52,24 @@ class Command(click.Command):
         if os.environ.get(DEBUG):
             return super().invoke(ctx)
         try:
-            with _stopping_cleanly(), _own_warnings(self._with_flags):
+            with _stopping_cleanly(), _own_warnings(wording(ctx)):
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, BrokenPipeError):
             raise
         except (Exception, KeyboardInterrupt) as error:
             message, code = _explain(error)
-        click.echo(f"Error: {self._with_flags(message)}", err=True)
+        click.echo(f"Error: {wording(ctx)(message)}", err=True)
         raise click.exceptions.Exit(code)
 
-    def _with_flags(self, message: str) -> str:
-        """The library's messages name Python's parameters, which are options here."""
-        for parameter in self.params:
-            if isinstance(parameter, click.Option) and parameter.name:
-                message = _rename(message, parameter.name, max(parameter.opts, key=len))
-        if any(parameter.name == "index" for parameter in self.params):
-            message = message.replace("tabulate them", "tabulate them with --rows and --cols")
-        return message
 
-
-def _rename(message: str, name: str, flag: str) -> str:
-    def spelled(match: re.Match[str]) -> str:
-        value = (match[1] or "").replace("[...]", "").replace("True", "")
-        plain = re.fullmatch(r"""["'][\w%/-]+["']""", value)
-        return f"{flag} {value[1:-1] if plain else value}".rstrip()
-
-    message = re.sub(rf"(?<![\w-]){name}=(?:({_VALUE})|(?=[ .,;]|$))", spelled, message)
-    return re.sub(rf"(?<![\w'-]){name}(?![\w='])", flag, message) if "_" in name else message
+def wording(ctx: click.Context) -> Wording:
+    """What turns the library's messages into those of the running command."""
+    options = [option for option in ctx.command.params if isinstance(option, click.Option)]
+    flags = {option.name: option.opts[-1] for option in options if option.name}
+    if "cell" in flags:
+        flags["sensitive"] = flags.pop("cell")
+    paths = [text for text in ctx.params.values() if isinstance(text, str) and Path(text).suffix]
+    return Wording(flags, paths, recipe="recipe" in ctx.params)
 
 
 def _explain(error: BaseException) -> tuple[str, int]:

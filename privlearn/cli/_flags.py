@@ -49,14 +49,21 @@ def names(*flags: str, **settings: Any) -> Decorator:
 
 
 def pairs(
-    *flags: str, value: Callable[[str], Any], bare: bool = False, **settings: Any
+    *flags: str,
+    value: Callable[[str], Any],
+    bare: bool = False,
+    free: bool = False,
+    **settings: Any,
 ) -> Decorator:
-    """A repeatable option ``NAME=VALUE``, as a dict. With ``bare``, one value may stand for all."""
+    """A repeatable option ``NAME=VALUE``, as a dict. With ``bare``, one value may stand for all.
+
+    The name may hold "=", or with ``free`` the value may.
+    """
 
     def collect(ctx: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
         found = {}
         for text in texts:
-            name, _, given = text.rpartition("=")
+            name, _, given = text.partition("=") if free and "=" in text else text.rpartition("=")
             try:
                 parsed = value(given)
             except ValueError:
@@ -107,6 +114,7 @@ def stated(given: dict[str, Any]) -> dict[str, Any]:
 ANY_FILE = ("separator", "decimal", "encoding", "sheet", "header_row", "footer_rows", "line_breaks")
 RECORDS = ("types", "date_format", "chunk_rows")
 TABLES = ("label_columns", "empty_cells")
+MICRODATA = ("metadata",)
 OUTPUTS = ("output", "report", "public_report", "quiet")
 
 any_file = together(
@@ -149,6 +157,9 @@ tables = together(
         type=click.Choice(["auto", "zero"]),
         help="zero reads a crosstab's empty cells as 0, even where no total confirms it.",
     ),
+)
+microdata = _reading(
+    "--metadata", type=FILE, metavar="FILE", help="The input is tau-ARGUS microdata: its .rda file."
 )
 reports = together(
     _writing(

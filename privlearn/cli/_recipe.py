@@ -13,7 +13,15 @@ from privlearn.cli import _flags
 from privlearn.exceptions import ParameterError
 
 VERSION = 1
-_INPUT = ("kind", "columns", "target", *_flags.ANY_FILE, *_flags.RECORDS, *_flags.TABLES)
+_INPUT = (
+    "kind",
+    "columns",
+    "target",
+    *_flags.ANY_FILE,
+    *_flags.RECORDS,
+    *_flags.TABLES,
+    *_flags.MICRODATA,
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,10 @@ def read_recipe(path: Path) -> Recipe:
         raise ParameterError(f'{path}: types must be a table, such as {{ zip = "text" }}.')
     if not (isinstance(steps, list) and steps and all(isinstance(step, dict) for step in steps)):
         raise ParameterError(f"{path} has no steps. Start each with the line [[step]].")
+    if "metadata" in reading:
+        if not isinstance(reading["metadata"], str):
+            raise ParameterError(f'{path}: metadata must be a path, such as "survey.rda".')
+        reading["metadata"] = path.parent / reading["metadata"]
     recipe = Recipe(reading, [], [path])
     for number, step in enumerate(map(_with_none, steps), 1):
         name = step.pop("mechanism", None)

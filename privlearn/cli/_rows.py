@@ -9,7 +9,8 @@ import click
 from privlearn.cli import _flags
 from privlearn.cli._command import Command
 from privlearn.cli._flags import COUNT, FILE, POSITIVE, names, option, pairs, stated, take
-from privlearn.cli._run import Run, open_ledger, respelled
+from privlearn.cli._run import Run, open_ledger
+from privlearn.cli._source import respelled
 
 _SHARE = click.FloatRange(0, 1)
 

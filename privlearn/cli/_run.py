@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from privlearn.cli import _flags
-from privlearn.exceptions import FileFormatError, ParameterError, PrivacyWarning
-
-if TYPE_CHECKING:
-    from privlearn.io import RecordFile
+from privlearn.cli._source import Source
+from privlearn.exceptions import ParameterError, PrivacyWarning
 
 
 class Run:
@@ -25,13 +23,14 @@ class Run:
         self.source = Source(path, given, quiet=given["quiet"])
         self._outputs = _flags.take(given, *_flags.OUTPUTS)
         self._quiet = self._outputs.pop("quiet")
-        self._inputs = [other for other in (path, *inputs) if other is not None]
+        self._inputs = [other for other in (*self.source.paths, *inputs) if other is not None]
         reports = [self._outputs.get("report"), self._outputs.get("public_report")]
         check_destinations(self._outputs["output"], reports, self._inputs)
 
     def release(self, steps: list[Any], data: Any, target: str | None = None) -> None:
         from sklearn.pipeline import make_pipeline
 
+        from privlearn._core.validation import counted
         from privlearn.io import RecordFile, release_file
 
         for step in steps:
@@ -43,10 +42,8 @@ class Run:
             warn("This release is seeded, which is for experiments only. Do not publish it.")
         if done.unprotected:
             warn(f"Released with no protection: {', '.join(done.unprotected)}.")
-        notes = [
-            f"Wrote {self._outputs['output']}: {done.n_rows:,} row(s), {len(done.columns):,} "
-            "column(s)."
-        ]
+        size = f"{counted(done.n_rows, 'row')}, {counted(len(done.columns), 'column')}"
+        notes = [f"Wrote {self._outputs['output']}: {size}."]
         if isinstance(data, RecordFile) and not any(hasattr(s, "transform_chunks") for s in steps):
             absent = [name for name in (*data.columns, *data.omitted) if name not in done.columns]
             notes += [f"Left out: {', '.join(absent)}."] if absent else []
@@ -58,65 +55,7 @@ class Run:
             notes.append(f"Wrote {self._outputs['public_report']}, which may be published.")
         if not self._quiet:
             click.echo("\n".join(notes), err=True)
-
-
-class Source:
-    """An input file with the options for reading it, which it takes out of ``given``."""
-
-    def __init__(self, path: str, given: dict[str, Any], *, quiet: bool = False) -> None:
-        self.path, self._quiet = path, quiet
-        self._any_file = _flags.take(given, *_flags.ANY_FILE)
-        self._records = _flags.take(given, *_flags.RECORDS)
-        self._tables = _flags.take(given, *_flags.TABLES)
-
-    def table(self, *, published: bool = False) -> Any:
-        from privlearn.io import read_table
-
-        _refuse(self._records, "a crosstab")
-        return read_table(self.path, published=published, **self._any_file, **self._tables)
-
-    def release_of(self, path: str, label_columns: int) -> Any:
-        """A published form of this table. The options apply to it only if it needs them."""
-        from privlearn.io import read_table
-
-        try:
-            return read_table(path, published=True, label_columns=label_columns)
-        except FileFormatError:
-            if not self._any_file:
-                raise
-        return read_table(path, published=True, label_columns=label_columns, **self._any_file)
-
-    def records(self, columns: list[str] | None, types: dict[str, str]) -> RecordFile:
-        """``types`` are those that the command needs. The user's own come first."""
-        from privlearn.io import RecordFile
-
-        _refuse(self._tables, "records")
-        settings = self._records | {"types": types | self._records.get("types", {})}
-        progress = False if self._quiet else None
-        return RecordFile(self.path, columns, progress=progress, **self._any_file, **settings)
-
-    def to_tabulate(self, settings: dict[str, Any]) -> tuple[RecordFile, dict[str, Any]]:
-        """The records that a Tabulator needs, and its settings in the file's own spelling."""
-        roles = {"index": "code", "columns": "code", "contributor": "code"}
-        roles |= {"values": "number", "weight": "number"}
-        used = {key: settings[key] for key in roles if settings.get(key) is not None}
-        lists = {key: names if isinstance(names, list) else [names] for key, names in used.items()}
-        types = {name: roles[key] for key, names in lists.items() for name in names}
-        file = self.records(list(types), types)
-        return file, settings | respelled(file, used)
-
-
-def respelled(file: RecordFile, settings: dict[str, Any]) -> dict[str, Any]:
-    """Settings that name columns, as a name, a list or a dict's keys, in the file's spelling."""
-
-    def respell(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {file.column(name): item for name, item in value.items()}
-        if isinstance(value, list):
-            return list(map(file.column, value))
-        return file.column(value) if isinstance(value, str) else value
-
-    return {key: respell(value) for key, value in settings.items()}
+            self.source.summarize(done.summary)
 
 
 def open_ledger(path: str | os.PathLike[str]) -> Any:
@@ -132,8 +71,3 @@ def open_ledger(path: str | os.PathLike[str]) -> Any:
 
 def warn(message: str) -> None:
     warnings.warn(message, PrivacyWarning, stacklevel=2)
-
-
-def _refuse(options: dict[str, Any], what: str) -> None:
-    if options:
-        raise ParameterError(f"{next(iter(options))}= does not apply: the input is read as {what}.")

@@ -1,0 +1,142 @@
+"""An input file, opened as each command needs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from privlearn.cli import _flags
+from privlearn.cli._command import wording
+from privlearn.exceptions import FileFormatError, ParameterError
+
+if TYPE_CHECKING:
+    from privlearn.io import RecordFile
+
+_COLUMN_TYPES = {
+    **dict.fromkeys(["index", "columns", "contributor"], "code"),
+    **dict.fromkeys(["values", "weight", "frequency"], "number"),
+}
+
+
+class Source:
+    """An input file with the options for reading it, which it takes out of ``given``."""
+
+    def __init__(self, path: str, given: dict[str, Any], *, quiet: bool = False) -> None:
+        self.path, self._quiet = path, quiet
+        self._any_file = _flags.take(given, *_flags.ANY_FILE)
+        self._records = _flags.take(given, *_flags.RECORDS)
+        self._tables = _flags.take(given, *_flags.TABLES)
+        self._microdata = _flags.take(given, *_flags.MICRODATA)
+        self.paths = [path, *self._microdata.values()]
+        self.notes: list[str] = []
+
+    def summarize(self, summary: str) -> None:
+        """Say how the input was read and what was hidden. That is not for publication."""
+        if lines := [*self.notes, *summary.splitlines()]:
+            click.echo(wording(click.get_current_context())("\n".join(lines)), err=True)
+
+    def table(self, *, published: bool = False) -> Any:
+        from privlearn.io import read_table
+
+        if self._microdata:
+            raise ParameterError("Microdata are records, not a crosstab: tabulate them.")
+        _refuse(self._records, "a crosstab")
+        return read_table(self.path, published=published, **self._any_file, **self._tables)
+
+    def release_of(self, path: str, label_columns: int) -> Any:
+        """A published form of this table. The options apply to it only if it needs them."""
+        from privlearn.io import read_table
+
+        try:
+            return read_table(path, published=True, label_columns=label_columns)
+        except FileFormatError:
+            if not self._any_file:
+                raise
+        return read_table(path, published=True, label_columns=label_columns, **self._any_file)
+
+    def records(self, columns: list[str] | None, types: dict[str, str]) -> RecordFile:
+        """``types`` are those that the command needs. The user's own come first."""
+        from privlearn.io import RecordFile
+
+        _refuse(self._tables | self._microdata, "records")
+        settings = self._records | {"types": types | self._records.get("types", {})}
+        progress = False if self._quiet else None
+        return RecordFile(self.path, columns, progress=progress, **self._any_file, **settings)
+
+    def to_tabulate(self, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The records that a Tabulator needs, and its settings in the file's own spelling."""
+        if self._microdata:
+            return self._read_microdata(settings)
+        types = _column_types(settings)
+        file = self.records(list(types), types)
+        return file, _in_spelling(file.column, settings)
+
+    def _read_microdata(self, settings: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """The metadata gives the hierarchies and the contributors. Weights apply on request."""
+        from privlearn.tables import read_argus_microdata
+        from privlearn.tables._files.rda import Metadata
+
+        _refuse(self._any_file | self._records | self._tables, "microdata")
+        path = self._microdata["metadata"]
+        names = [variable.name for variable in Metadata(path).variables]
+        spelling = {name.casefold(): name for name in names} | {name: name for name in names}
+        settings = _in_spelling(lambda n: spelling.get(n, spelling.get(n.casefold(), n)), settings)
+        data = read_argus_microdata(
+            self.path,
+            path,
+            columns=list(_column_types(settings)),
+            hierarchies=settings.get("hierarchies"),
+        )
+        spanning = {*_listed(settings["index"]), *_listed(settings.get("columns"))}
+        spanning -= {*(settings.get("nested_in") or ()), *(settings.get("categories") or ())}
+        trees = {name: tree for name, tree in data.hierarchies.items() if name in spanning}
+        settings["hierarchies"] = trees
+        settings["contributor"] = settings.get("contributor") or data.holding
+        if data.weight and not settings.get("weight"):
+            self.notes.append(
+                f"The weights are not applied. For that, give weight={data.weight!r}."
+            )
+        return data.frame, settings
+
+
+def respelled(file: RecordFile, settings: dict[str, Any]) -> dict[str, Any]:
+    """Settings that name columns, as a name, a list or a dict's keys, in the file's spelling."""
+    return {key: _respell(file.column, value) for key, value in settings.items()}
+
+
+def _respell(spell: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {spell(name): item for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(spell, value))
+    return spell(value) if isinstance(value, str) else value
+
+
+def _in_spelling(spell: Callable[[str], str], settings: dict[str, Any]) -> dict[str, Any]:
+    """A Tabulator's settings, with each column's name as the file has it."""
+    naming = {*_COLUMN_TYPES, "hierarchies", "categories", "nested_in"} & set(settings)
+    spelled = settings | {key: _respell(spell, settings[key]) for key in naming}
+    if isinstance(nesting := spelled.get("nested_in"), dict):
+        spelled["nested_in"] = {name: _respell(spell, above) for name, above in nesting.items()}
+    return spelled
+
+
+def _column_types(settings: dict[str, Any]) -> dict[str, str]:
+    """The columns that a Tabulator reads, each with its type."""
+    types = {
+        name: kind for key, kind in _COLUMN_TYPES.items() for name in _listed(settings.get(key))
+    }
+    nesting = settings.get("nested_in")
+    levels = nesting.values() if isinstance(nesting, dict) else [nesting]
+    return {name: "code" for above in levels for name in _listed(above)} | types
+
+
+def _listed(names: Any) -> list[Any]:
+    return [] if names is None else names if isinstance(names, list) else [names]
+
+
+def _refuse(options: dict[str, Any], what: str) -> None:
+    if options:
+        raise ParameterError(f"{next(iter(options))}= does not apply: the input is read as {what}.")
