@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from privlearn._core.files import atomic_path
@@ -39,12 +39,16 @@ class FileRelease:
         The input columns that reached the output with no protection.
     streamed : bool
         Whether the input was read in chunks.
+    summary : str
+        For a protected table, how it was read and how many cells were hidden or changed. It is
+        confidential.
     """
 
     n_rows: int
     columns: list[str]
     unprotected: list[str]
     streamed: bool
+    summary: str = field(default="", repr=False)
 
 
 def release_file(
