@@ -24,6 +24,7 @@ from privlearn.cli._source import Source
 @option(
     "--marker", metavar="TEXT", help="The text of a hidden cell.  [default: any without digits]"
 )
+@option("--secondary-marker", metavar="TEXT", help="A second such text, if there are two.")
 @option(
     "--omitted-totals",
     type=click.Choice(["public", "withheld"]),
@@ -37,7 +38,8 @@ def audit(ctx: click.Context, published: str, original: str | None, **given: Any
     """Find what an attacker can learn from PUBLISHED, whoever made it. Exit with 1 if unsafe.
 
     With --original, each sensitive cell is checked against its protection levels. Without it, the
-    hidden cells that can be worked out exactly are found.
+    hidden cells that can be worked out exactly are found, and with --min-frequency the small
+    counts that are shown.
 
     \b
     Example:
@@ -69,6 +71,7 @@ def audit(ctx: click.Context, published: str, original: str | None, **given: Any
         with report_drafts(reports.get("report"), reports.get("public_report")) as save:
             save(found.report())
     click.echo(_verdict(found, original is not None, given["within"]))
+    source.summarize(found.summary())
     if not found.safe:
         ctx.exit(UNSAFE)
 
@@ -82,12 +85,13 @@ def _n_labels(truth: Any) -> int:
 
 def _verdict(found: Any, with_original: bool, within: float | None) -> str:
     if not found.safe:
-        changed = not within and any("differ from" in problem for problem in found.problems)
+        changed = not within and any("from the original" in problem for problem in found.problems)
         hint = ["If the table is rounded or perturbed, give its base as --within."] * changed
         return "\n".join(["UNSAFE", *found.problems, *hint])
     if with_original:
         return "SAFE\nEvery sensitive cell keeps its protection levels."
+    unchecked = "are narrowed too far" if found.rules else "are shown, or are narrowed too far,"
     return (
-        f"SAFE\nNone of the {found.hidden.sum():,} hidden cell(s) can be worked out exactly. "
-        "Without --original, cells that are shown, or are narrowed too far, are not checked."
+        "SAFE\nNo hidden cell can be worked out exactly. "
+        f"Without --original, cells that {unchecked} are not checked."
     )

@@ -113,9 +113,11 @@ def release_file(
             _try_out(job, steps)
         with draft.open("wb") as file, open_writer(file, kind) as writer:
             unprotected, described = job.run(steps, writer)
+        results = [step._last_result() for step in steps if hasattr(step, "_last_result")]
+        summary = "\n".join(result.summary() for result in results)
         if described is not None:
             save(described)
-    return FileRelease(writer.n_rows, writer.names or [], unprotected, streamed)
+    return FileRelease(writer.n_rows, writer.names or [], unprotected, streamed, summary)
 
 
 def check_destinations(
