@@ -1,3 +1,4 @@
+import re
 import shlex
 from pathlib import Path
 
@@ -8,6 +9,11 @@ from click.testing import CliRunner
 
 from privlearn.cli import main
 
+# A keyword argument, a call, or a class of the library.
+PYTHON = re.compile(
+    r"""\b[a-z_]+=(?:True|False|None|["'(\[{.]|\s)|\b[a-z]\w+\.[a-z_]+\(|\b(?:Tabulator|Table\.\w+|"""
+    r"Cell[A-Z]\w+|ControlledRounder|\w+Mechanism|MinFrequency|PPercent|Dominance|Ledger)\b"
+)
 TABLE = """\
 region,a,b,c,Total
 North,2,30,60,92
@@ -37,8 +43,9 @@ def run(tmp_path, monkeypatch):
     def run(line, code=0):
         before = {path: path.read_bytes() for path in tmp_path.iterdir() if path.is_file()}
         result = CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
-        assert result.exit_code == code, result.output
-        if code > 1:
+        assert result.exit_code in np.atleast_1d(code), result.output
+        assert not PYTHON.search(result.stderr), result.stderr
+        if result.exit_code > 1:
             assert {p: p.read_bytes() for p in tmp_path.iterdir() if p.is_file()} == before
             assert result.stderr.count("Error:") == 1 and not result.stdout
         return result
