@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -42,6 +43,11 @@ class Source:
 
         if self._microdata:
             raise ParameterError("Microdata are records, not a crosstab: tabulate them.")
+        if Path(self.path).suffix.lower() == ".asc" and not self._any_file:
+            raise FileFormatError(
+                f"{self.path} looks like tau-ARGUS microdata. Give its .rda file as metadata=, and "
+                "its variables as index= and columns=. If it is a crosstab, give its separator=."
+            )
         _refuse(self._records, "a crosstab")
         return read_table(self.path, published=published, **self._any_file, **self._tables)
 

@@ -108,7 +108,8 @@ table = _flags.together(
         value=str,
         metavar="COLUMN=ROLE",
         section=_LAYOUT,
-        help="What a crosstab's column is: count, label (published as it is) or drop. Repeatable.",
+        help="What a crosstab's column or row is: count, label (published as it is), drop, or "
+        "'part of COLUMN'. Repeatable.",
     ),
     pairs(
         "--hierarchy",

@@ -33,16 +33,20 @@ _PHRASES = (
     (r"Convert it with pd\.to_numeric", "Correct it, or choose another column"),
     (r", as in pd\.crosstab\([^)]*\)", ""),
     (r" If attackers know one, set it with Table\.with_bounds\.", ""),
-    (r" To set the cost of single cells, use Table\.with_cells\.", ""),
+    (r" ?To set the cost of single cells, use Table\.with_cells\.", ""),
+    (r", or pass fit\(X, sensitive_features=\.\.\.\)", ""),
+    (r"requires y to be passed, .*", "needs the column to predict. Name it with target=."),
     (r"result\.to_frame\(\) lists them all", "The report lists them"),
     (r"Give them to Tabulator or Table\.from_frame instead", "Leave them out"),
     (r"\b([Aa]) Table\b", r"\1 table"),
     (r"\b([Tt]he) frame\b", r"\1 table"),
+    (r"ledger must be a Ledger .*", "ledger must be the path of a ledger."),
     (r"Ledger\(path, epsilon\)", "privlearn ledger FILE --epsilon NUMBER"),
     (r"use Ledger\.open\(path\), or another", "leave out the budget, or use another"),
     (r"Declare them \(None for a missing value, NaN\)", "Declare them (nan for a missing value)"),
-    (r", with None for missing ones", ", with (missing) for missing ones"),
+    (r", with None for (a )?missing", r", with (missing) for \1missing"),
     (r", or None to choose", ", or leave it out to choose"),
+    (r" For counts, pass clip=\(0, None\)\.", ""),
     (r"put a Tabulator first", "tabulate them"),
     (r"\bmargins=False", "margins_name=False"),
 )
@@ -52,6 +56,7 @@ _VALUE = rf"\{{[^{{}}]*\}}|\[[^\]]*\]|{_NESTED}|{_QUOTED}|\.\.\.|[\w-]+(?:\.\d+)
 _SETTING = rf"(?<![\w-])(?P<name>[a-z][a-z_]*)=(?P<value>{_VALUE})?"
 _CLASS = rf"(?P<article>\b[Aa] )?\b(?P<cls>{'|'.join(_MECHANISMS | _RULES)})\b(?P<call>{_NESTED})?"
 _NAME = r"(?<![\w/\\.-])(?P<bare>[a-z]+(?:_[a-z]+)+|hierarchies(?= (?:names|applies)))(?![\w/\\])"
+_CONSTANT = r"\b(?P<constant>True|False|None(?! of))\b"
 _OFF = {"margins_name": "--no-totals", "zero_restricted": "--no-zero-restricted"}
 
 
@@ -73,7 +78,9 @@ class Wording:
         if "index" in self.flags:
             message = re.sub("tabulate them", "tabulate them with --rows and --cols", message)
         kept = [*map(re.escape, sorted(self.given, key=len, reverse=True)), _QUOTED]
-        return re.sub("|".join([*kept, _CLASS, _SETTING, _NAME]), self._translated, message)
+        return re.sub(
+            "|".join([*kept, _CLASS, _SETTING, _NAME, _CONSTANT]), self._translated, message
+        )
 
     def _translated(self, found: re.Match[str]) -> str:
         if found["cls"] in _RULES:
@@ -82,6 +89,10 @@ class Wording:
             return self._mechanism(found["cls"], found["call"] or "")
         if found["name"]:
             return self._setting(found["name"], found["value"] or "")
+        if found["constant"] == "None":
+            return "nan" if self.recipe else "nan in a recipe"
+        if found["constant"]:
+            return found[0].lower()
         return self.flags.get(found["bare"], found[0])
 
     def _rule(self, cls: str, arguments: str) -> str:
