@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -18,6 +19,8 @@ from scipy import sparse
 from privlearn._core.arrays import Ints
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import DataError, DataTypeError, ParameterError
+
+_INTEGERS = (nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64)
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,11 +36,15 @@ class Column:
     source : int or None
         The position of an input column. With ``values``, it says that they are of that column's
         type, so that a polars or pyarrow column gets its dtype back.
+    declared : bool
+        The values are a pandas Categorical whose categories are public. A polars or pyarrow column
+        then lists just those, in their order.
     """
 
     label: Hashable
     values: Any = None
     source: int | None = None
+    declared: bool = False
 
 
 class Frame(ABC):
@@ -93,6 +100,14 @@ class Frame(ABC):
     def take(self, rows: Ints) -> Any:
         """The rows at the given positions, as a frame of this kind."""
 
+    def dtypes(self, positions: Sequence[int]) -> list[Any]:
+        """The dtype that ``column`` gives at each of ``positions``."""
+        return [self.column(position).dtype for position in positions]
+
+    def matrix(self, positions: Sequence[int]) -> NDArray[Any] | None:
+        """These columns as the rows of one array, if all hold plain numbers. Never write to it."""
+        return None
+
     def from_matrix(self, labels: Sequence[Hashable], matrix: NDArray[Any]) -> Any:
         """Like ``assemble``, for a release that is one array, which is not copied if possible."""
         return self.assemble([Column(label, matrix[:, k]) for k, label in enumerate(labels)])
@@ -107,15 +122,22 @@ class Frame(ABC):
             raise ParameterError(f"{parameter} names a column twice. Name each column once.")
         return positions
 
+    @cached_property
+    def _where(self) -> dict[Hashable, int]:
+        return {label: k for k, label in enumerate(self.labels)}
+
+    @cached_property
+    def _numbered(self) -> bool:
+        return self.named and any(isinstance(label, Integral) for label in self.labels)
+
     def _locate_one(self, key: Any, parameter: str) -> int:
         width = len(self.labels)
         if isinstance(key, (bool, np.bool_)):
             found = [k for k, label in enumerate(self.labels) if label is bool(key)]
         elif isinstance(key, Hashable):
-            found = [self.labels.index(key)] if key in self.labels else []
+            found = [self._where[key]] if key in self._where else []
             # Where labels are integers, a missing label must not be taken for a position.
-            numbered = self.named and any(isinstance(label, Integral) for label in self.labels)
-            if isinstance(key, Integral) and not numbered and -width <= int(key) < width:
+            if isinstance(key, Integral) and not self._numbered and -width <= int(key) < width:
                 found = [int(key) % width]
         else:
             raise ParameterError(
@@ -134,6 +156,15 @@ class Frame(ABC):
         )
 
 
+def the_columns(labels: Sequence[Hashable]) -> str:
+    """For a message: "the column 'a'", or "the columns 'a', 'b'"."""
+    return f"the {'column' if len(labels) == 1 else 'columns'} {listing(labels)}"
+
+
+def _is_plain(dtype: Any) -> bool:
+    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+
+
 def column_labels(data: Any) -> Any:
     """The labels of any kind of frame, unchecked, or None. pyarrow's ``columns`` are its data."""
     return getattr(data, "column_names", getattr(data, "columns", None))
@@ -144,7 +175,7 @@ class _PandasFrame(Frame):
 
     def __init__(self, native: pd.DataFrame | pd.Series) -> None:
         self._data = native.to_frame() if isinstance(native, pd.Series) else native
-        super().__init__(native, self._data.columns, len(native))
+        super().__init__(native, self._data.columns.tolist(), len(native))
 
     def column(self, position: int) -> pd.Series:
         column = self._data.iloc[:, position]
@@ -158,12 +189,20 @@ class _PandasFrame(Frame):
     def take(self, rows: Ints) -> Any:
         return self.native.iloc[rows]
 
+    def dtypes(self, positions: Sequence[int]) -> list[Any]:
+        return list(self._data.dtypes.to_numpy()[list(positions)])
+
+    def matrix(self, positions: Sequence[int]) -> NDArray[Any] | None:
+        if not all(map(_is_plain, set(self.dtypes(positions)))):
+            return None
+        return np.asarray(self._data.iloc[:, list(positions)].to_numpy(np.float64).T)
+
     def from_matrix(self, labels: Sequence[Hashable], matrix: NDArray[Any]) -> Any:
         return self._dress(pd.DataFrame(matrix, copy=False), labels)
 
     def _dress(self, out: pd.DataFrame, labels: Sequence[Hashable]) -> Any:
         out.index = self._data.index.copy()
-        where = {label: k for k, label in enumerate(self.labels)}
+        where = self._where
         if all(label in where for label in labels):
             out.columns = self._data.columns[[where[label] for label in labels]]
         else:
@@ -191,6 +230,13 @@ class _ArrayFrame(Frame):
     def take(self, rows: Ints) -> Any:
         return self.native[rows]
 
+    def dtypes(self, positions: Sequence[int]) -> list[Any]:
+        dtype = self.native.dtype
+        return [dtype] * len(positions) if _is_plain(dtype) else super().dtypes(positions)
+
+    def matrix(self, positions: Sequence[int]) -> NDArray[Any] | None:
+        return self.native.T[list(positions)] if _is_plain(self.native.dtype) else None
+
     def from_matrix(self, labels: Sequence[Hashable], matrix: NDArray[Any]) -> Any:
         return matrix
 
@@ -213,8 +259,36 @@ class _NarwhalsFrame(Frame):
     def take(self, rows: Ints) -> Any:
         return self._data[rows].to_native()
 
+    @cached_property
+    def _plain(self) -> list[Any]:
+        """Each column's NumPy dtype, or None if it takes more to read it."""
+        nulls = self._data.null_count().row(0)
+        return [
+            np.dtype(str(dtype).lower())
+            if type(dtype) in (nw.Float64, nw.Float32) or (type(dtype) in _INTEGERS and not count)
+            else None
+            for dtype, count in zip(self._data.schema.values(), nulls, strict=True)
+        ]
+
+    def dtypes(self, positions: Sequence[int]) -> list[Any]:
+        plain = self._plain
+        return [self.column(k).dtype if plain[k] is None else plain[k] for k in positions]
+
+    def matrix(self, positions: Sequence[int]) -> NDArray[Any] | None:
+        if any(self._plain[position] is None for position in positions):
+            return None
+        return np.asarray(self._data[:, list(positions)].to_numpy(), np.float64).T
+
+    def from_matrix(self, labels: Sequence[Hashable], matrix: NDArray[Any]) -> Any:
+        if not _is_plain(matrix.dtype) or not matrix.size or np.isnan(matrix.min()):
+            return super().from_matrix(labels, matrix)
+        names = [str(label) for label in labels]
+        return nw.from_numpy(matrix, names, backend=self._data.implementation).to_native()
+
     def _build(self, column: Column) -> nw.Series[Any]:
         name = str(column.label)
+        if column.declared:
+            return _enumerated(name, _series(self, column), self._data.implementation)
         source = None
         if column.source is not None:
             source = self._data.get_column(str(self.labels[column.source]))
@@ -223,6 +297,18 @@ class _NarwhalsFrame(Frame):
         dtype = None if source is None else _storage_dtype(source.dtype)
         series = _from_pandas(name, _series(self, column), dtype, self._data.implementation)
         return series if source is None else _cast_like(series, source)
+
+
+def _enumerated(name: str, values: pd.Series, backend: Any) -> nw.Series[Any]:
+    """A polars Categorical will not do: it shares the raw column's values, in order of arrival."""
+    categories, codes = values.cat.categories.tolist(), values.cat.codes.to_numpy(np.int32)
+    if backend.is_pyarrow():
+        arrow = backend.to_native_namespace()
+        built = arrow.DictionaryArray.from_arrays(codes, arrow.array(categories), mask=codes < 0)
+        return nw.from_native(arrow.chunked_array([built]), series_only=True).alias(name)
+    if not all(isinstance(category, str) for category in categories):
+        return _from_pandas(name, values, None, backend)
+    return _from_pandas(name, values, nw.String(), backend).cast(nw.Enum(categories))
 
 
 def _from_pandas(name: str, values: pd.Series, dtype: Any, backend: Any) -> nw.Series[Any]:

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from privlearn._core.chunks import Chunks
-from privlearn._core.frames import Frame
+from privlearn._core.frames import Frame, the_columns
 from privlearn._core.randomness import Ticket
 from privlearn._core.report import Report
-from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError
+
+# These are read at each release, and do not shape what ``fit`` settles.
+_LIVE_PARAMETERS = ("random_state", "ledger", "n_jobs")
 
 
 class Mechanism(TransformerMixin, BaseEstimator, ABC):
@@ -28,7 +31,8 @@ class Mechanism(TransformerMixin, BaseEstimator, ABC):
     Attributes
     ----------
     confidential_attributes : tuple of str
-        The fitted attributes that are computed from the data and are unsafe to publish.
+        The fitted attributes that are computed from the data and are unsafe to publish. ``dir``
+        leaves them out, and so does scikit-learn's notebook display.
     typical_epsilons : tuple of float
         Where the search for ``epsilon`` looks by default, if the mechanism has that parameter.
     """
@@ -48,13 +52,18 @@ class Mechanism(TransformerMixin, BaseEstimator, ABC):
         """This mechanism's own figures for ``X``, such as ``leakage`` or ``w1``."""
         return {}
 
+    def __dir__(self) -> list[str]:
+        # scikit-learn's display prints every fitted attribute that ``dir`` lists.
+        return [name for name in super().__dir__() if name not in self.confidential_attributes]
+
 
 class RowMechanism(Mechanism):
     """A mechanism that releases one row for each row of its input.
 
     A subclass has a ``random_state`` parameter, wraps its ``fit`` in ``_start_fit`` and
     ``_finish_fit``, and implements ``_release`` and ``_output_labels``. If it spends a budget, it
-    implements ``_charge``.
+    implements ``_charge``. Once a parameter has changed, it releases nothing until it is fitted
+    again; ``random_state``, ``ledger`` and ``n_jobs`` may change at any time.
     """
 
     random_state: int | None
@@ -70,15 +79,15 @@ class RowMechanism(Mechanism):
         -------
         The same kind of frame, with the same rows.
         """
-        check_is_fitted(self)
-        return self._release(Frame.of(X), Ticket.issue(self.random_state))
+        self._check_current()
+        return self._release(self._frame(X), Ticket.issue(self.random_state))
 
     def start_release(self) -> Ticket:
         """Pay for one release made in chunks, and return its secret ticket.
 
         The payment covers each record once: pass it to ``transform_chunk`` in one chunk only.
         """
-        check_is_fitted(self)
+        self._check_current()
         ticket = Ticket.issue(self.random_state, repeatable=True)
         self._charge()
         return replace(ticket, paid=True)
@@ -89,7 +98,7 @@ class RowMechanism(Mechanism):
         Chunks get independent noise. The same chunk at the same position gets the same noise
         again, so a retry is not a second release.
         """
-        check_is_fitted(self)
+        self._check_current()
         return self._release(Frame.of(X, allow_empty=True), ticket.at(position))
 
     def fit_chunks(self, chunks: Chunks, target: Hashable | None = None) -> Self:
@@ -127,6 +136,23 @@ class RowMechanism(Mechanism):
     def _charge(self) -> None:
         """Charge one release to the budget, or raise. By default there is no budget."""
 
+    def _frame(self, X: Any) -> Frame:
+        """The input of a release that is made in one piece."""
+        return Frame.of(X)
+
+    def _check_current(self) -> None:
+        """Refuse to go on with a fit that the parameters contradict."""
+        check_is_fitted(self)
+        if fitted := getattr(self, "_fitted_parameters", None):
+            current = self._frozen_parameters()
+            for name, value in fitted.items():
+                if name not in current or current[name] != value:
+                    raise ParameterError(f"{name} has changed since fit. Call fit again.")
+
+    def _frozen_parameters(self) -> dict[str, Any]:
+        given = self.get_params()
+        return {name: [_frozen(given[name])] for name in given if name not in _LIVE_PARAMETERS}
+
     def _start_fit(self, X: Any) -> Frame:
         """Forget any earlier fit, so that a failed one leaves nothing to release with.
 
@@ -134,12 +160,13 @@ class RowMechanism(Mechanism):
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
-        return Frame.of(X)
+        return self._frame(X)
 
     def _finish_fit(self, frame: Frame) -> Self:
         """Remember the columns of ``frame`` and mark the mechanism as fitted."""
         self._labels = list(frame.labels)
         self._named = frame.named
+        self._fitted_parameters = self._frozen_parameters()
         if all(isinstance(label, str) for label in frame.labels):
             self.feature_names_in_ = np.array(frame.labels, dtype=object)
         self.n_features_in_ = len(frame.labels)
@@ -164,14 +191,14 @@ class RowMechanism(Mechanism):
         missing = [label for label, k in fitted.items() if label not in given and k not in optional]
         if missing:
             raise DataError(
-                f"The data lacks the column(s) {listing(missing)}, which {name} was fitted on. "
-                "Add them, or fit again."
+                f"The data lacks {the_columns(missing)}, which {name} was fitted on. Add what is "
+                "missing, or fit again."
             )
         unseen = [label for label in given if label not in fitted]
         if unseen:
             raise DataError(
-                f"The data has the column(s) {listing(unseen)}, which {name} was not fitted on. "
-                "Drop them, or fit again."
+                f"The data has {the_columns(unseen)}, which {name} was not fitted on. Drop what "
+                "is new, or fit again."
             )
         return {k: given[label] for label, k in fitted.items() if label in given}
 
@@ -182,3 +209,22 @@ class RowMechanism(Mechanism):
         tags = super().__sklearn_tags__()
         tags.non_deterministic = True
         return tags
+
+
+def _frozen(value: Any) -> Any:
+    """A copy that later edits do not reach, and that can be compared inside a list."""
+    if isinstance(value, (str, int)):
+        return value
+    if isinstance(value, (float, np.floating)):
+        return float(value) if value == value else ("nan",)
+    if isinstance(value, (list, tuple)):
+        return [_frozen(item) for item in value]
+    if isinstance(value, (Mapping, pd.Series, pd.DataFrame)):
+        return [[_frozen(key), _frozen(item)] for key, item in value.items()]
+    if isinstance(value, Set):
+        return sorted(map(repr, value))
+    if value is pd.NA or value is pd.NaT:
+        return ("nan",)
+    if hasattr(value, "__array__") and not isinstance(value, type):
+        return _frozen(np.asarray(value).tolist())
+    return value

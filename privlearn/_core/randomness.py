@@ -126,10 +126,14 @@ def _absorb(digest: Any, part: Any) -> None:
             _absorb(digest, item)
     else:
         text = _spell(part).encode(errors="backslashreplace")
-        digest.update(f"value {len(text)};".encode() + text)
+        digest.update(b"value %d;%b" % (len(text), text))
 
 
 def _spell(value: Any) -> str:
+    if type(value) in (str, bytes):
+        return repr(value)
+    if type(value) is float:
+        return str(int(value)) if value.is_integer() else value.hex()
     if isinstance(value, Integral):
         return str(int(value))
     if isinstance(value, Real):

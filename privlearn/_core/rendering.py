@@ -45,6 +45,7 @@ def to_dict(report: Report) -> dict[str, Any]:
         "confidential": report.confidential,
         "protected": list(report.protected),
         "unprotected": list(report.unprotected),
+        "hidden": list(report.hidden),
         "budget": report.budget and asdict(report.budget),
         "figures": [
             {key: _plain(value) for key, value in asdict(figure).items()}
@@ -140,7 +141,8 @@ def _html_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 def _facts(report: Report) -> list[tuple[str, str]]:
     budget = report.budget
     facts = {
-        "Protected": ", ".join(report.protected),
+        "Hidden": ", ".join(report.hidden),
+        "Randomized" if report.hidden else "Protected": ", ".join(report.protected),
         "Not protected": ", ".join(report.unprotected),
         "Budget": f"epsilon {budget.epsilon:g}, delta {budget.delta:g}" if budget else "",
     }

@@ -80,10 +80,14 @@ class Report:
     pictures : tuple of Picture
     protected, unprotected : tuple of str
         The released columns that the guarantee covers, and those passed through.
+    hidden : tuple of str
+        The attributes that the release hides, where the protected columns are changed to that end.
     budget : Budget or None
         The cost in differential privacy, where the mechanism gives it.
     parts : tuple of Report
         The reports of the steps, in a report on several.
+    redacted : Report or None
+        What ``public`` starts from, where even the names of the columns come from the data.
     """
 
     title: str
@@ -96,17 +100,21 @@ class Report:
     pictures: tuple[Picture, ...] = ()
     protected: tuple[str, ...] = ()
     unprotected: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
     budget: Budget | None = None
     parts: tuple[Report, ...] = ()
+    redacted: Report | None = None
 
     @property
     def confidential(self) -> bool:
         """Whether anything in this report is unsafe to publish."""
         items: list[Any] = [*self.figures, *self.details, *self.pictures, *self.parts]
-        return bool(self.warnings) or any(item.confidential for item in items)
+        return bool(self.warnings or self.redacted) or any(item.confidential for item in items)
 
     def public(self) -> Report:
         """A copy without the warnings or any confidential figure, table or picture."""
+        if self.redacted is not None:
+            return self.redacted.public()
         return replace(
             self,
             figures=tuple(item for item in self.figures if not item.confidential),
