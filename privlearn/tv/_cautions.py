@@ -93,7 +93,7 @@ def about_estimate(model: Model) -> list[str]:
         )
     if settings.confidence is None and found.sampling_error > settings.epsilon:
         notes.append(
-            f"On new rows, expect up to about {found.sampling_error:.2g} more leakage than was "
+            f"On new rows, expect about {found.sampling_error:.2g} more leakage than was "
             "fitted, which is more than epsilon. Check it with certify, or fit with confidence."
         )
     return notes

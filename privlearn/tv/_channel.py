@@ -13,10 +13,10 @@ from scipy import sparse
 from privlearn._core.arrays import Floats
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_number
-from privlearn.exceptions import ParameterError, SizeLimitError
+from privlearn.exceptions import ParameterError, SizeLimitError, SolverError
 from privlearn.metrics._joint import check_joint
 from privlearn.tv._solvers.choice import Solver
-from privlearn.tv._solvers.problem import Cost, Entropy, Loss, Problem, Variance, tolerance
+from privlearn.tv._solvers.problem import Answer, Cost, Entropy, Loss, Problem, Variance, tolerance
 from privlearn.tv._solvers.repair import safe_channel
 from privlearn.tv._utilities import check_cost, resolve, tabulate
 
@@ -201,14 +201,15 @@ class _Task:
         check_size(1, self.cost.shape[1])
         least = self.cost[self.seen].min(axis=1)
         extra = self.cost[self.seen] - least[:, None]
+        extra[extra <= 1e-12 * np.abs(least[:, None])] = 0  # rounding must not set the scale
         steps = extra[np.isfinite(extra) & (extra > 0)]
         self.offset = float(prior @ least)
         self.scale = float(np.quantile(steps, 0.1, method="lower")) if len(steps) else 1.0
         return Cost(extra / self.scale)
 
     def solve(self, epsilon: float, deadline: Deadline) -> ChannelResult:
+        answer = self._answer(epsilon, deadline)
         problem, loss, outputs = self.problem, self.loss, None
-        answer = self.solver.solve(epsilon, deadline)
         if isinstance(loss, Cost):
             allowed = np.isfinite(loss.matrix)
             channel = safe_channel(problem, answer.mass, epsilon, allowed)
@@ -236,6 +237,18 @@ class _Task:
             timed_out=answer.timed_out,
             outputs=outputs,
         )
+
+    def _answer(self, epsilon: float, deadline: Deadline) -> Answer:
+        """Where costs span more than the solver can handle, resolve the small ones less finely."""
+        while True:
+            try:
+                return self.solver.solve(epsilon, deadline)
+            except SolverError:
+                loss = self.loss
+                if not isinstance(loss, Cost) or loss.matrix[np.isfinite(loss.matrix)].max() <= 1:
+                    raise
+                self.scale, self.loss = self.scale * 1e3, Cost(loss.matrix / 1e3)
+                self.solver = Solver(self.problem, self.loss)
 
     def _with_unseen(self, channel: Floats) -> Floats:
         """A state of probability 0 draws from ``p(u)``, as far as its allowed moves go."""

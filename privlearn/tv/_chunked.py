@@ -19,7 +19,7 @@ def fit_in_chunks(
     labels: Sequence[Hashable],
     roles: Roles,
     target: Hashable | None,
-) -> tuple[Coding, Tallies]:
+) -> tuple[Coding, Tallies, Records]:
     """Learn the coding from a bounded sample, then count every row with it."""
     reader = _Reader(
         settings,
@@ -27,8 +27,9 @@ def fit_in_chunks(
         [labels[k] for k in roles.sensitive],
         target if settings.utility == "target" else None,
     )
-    coding = learn_coding(chunks.reduce(reader.sample, Sample.merge).records(), settings)
-    return coding, chunks.reduce(_Counter(reader, coding), coding.merge)
+    sample = chunks.reduce(reader.sample, Sample.merge).records()
+    coding = learn_coding(sample, settings)
+    return coding, chunks.reduce(_Counter(reader, coding), coding.merge), sample
 
 
 @dataclass(frozen=True)

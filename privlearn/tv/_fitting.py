@@ -22,6 +22,7 @@ from privlearn.tv._levels import Levels
 from privlearn.tv._model import Findings, Model, Settings, posteriors, unit, with_stateless_row
 from privlearn.tv._quantizer import Quantizer, learn_quantizer
 from privlearn.tv._records import Records, lots
+from privlearn.tv._representatives import Representatives
 from privlearn.tv._solvers.repair import ROUNDING
 from privlearn.tv._tally import Tally, count, learn_targets
 from privlearn.tv._values import CATEGORY
@@ -41,13 +42,20 @@ def held_out(settings: Settings, position: int, n_rows: int) -> Mask:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Coding:
-    """How records become counts. It is fixed before the first one is counted."""
+    """How records become counts. It is fixed before the first one is counted.
+
+    Attributes
+    ----------
+    shaping : Tally or None
+        The rows whose sensitive attribute shaped the states, if any did.
+    """
 
     settings: Settings
     min_rows: int
     grouping: Grouping
     quantizer: Quantizer
     targets: tuple[Levels, ...]
+    shaping: Tally | None
 
     def tally(self, records: Records, position: int) -> Tallies:
         held = held_out(self.settings, position, len(records))
@@ -82,7 +90,7 @@ def learn_coding(records: Records, settings: Settings) -> Coding:
         targets = learn_targets(records, min_rows)
         pairs = zip(targets, records.target, strict=True)
         goals = [np.hstack([_goal(level, y) for level, y in pairs]), indicators(members)]
-    quantizer = learn_quantizer(
+    quantizer, grew = learn_quantizer(
         records.private,
         records.weights,
         n_groups=len(groups),
@@ -96,7 +104,8 @@ def learn_coding(records: Records, settings: Settings) -> Coding:
             f"{listing(column.name for column in records.private)} hold categories. Convert them, "
             "or use utility='error'."
         )
-    return Coding(settings, min_rows, grouping, quantizer, targets)
+    shaping = count(records.where(grew), grouping, quantizer) if grew.any() else None
+    return Coding(settings, min_rows, grouping, quantizer, targets, shaping)
 
 
 def indicators(codes: np.ndarray) -> Floats:
@@ -111,8 +120,13 @@ def _goal(level: Levels, y: pd.Series) -> Floats:
     return indicators(codes) if level.kind == CATEGORY else level.points[codes, :1]
 
 
-def build_model(coding: Coding, tallies: Tallies, utility: Any) -> Model:
-    """Solve for the channel, and check it on the very counts that the quantizer gave."""
+def build_model(
+    coding: Coding, tallies: Tallies, utility: Any, records: Records, *, weighted: bool = False
+) -> Model:
+    """Solve for the channel, and check it on the very counts that the quantizer gave.
+
+    ``records`` are the fitted rows, or a sample of them where they do not fit in memory.
+    """
     settings, quantizer, tally = coding.settings, coding.quantizer, tallies[False]
     if len(tally.groups) < 2:
         raise DataError(
@@ -122,7 +136,8 @@ def build_model(coding: Coding, tallies: Tallies, utility: Any) -> Model:
     prior = tally.prior
     given = [m[:-1] / np.maximum(m[:-1].sum(axis=1, keepdims=True), 1e-300) for m in tally.levels]
     levels = quantizer.levels
-    state_values = tuple(level.typical(mass) for level, mass in zip(levels, given, strict=False))
+    representatives = Representatives(levels, records.private, coding.min_rows)
+    state_values = representatives.of(given[: len(levels)])
     objective, output_values = np.empty((0, 0)), state_values
     classes = None
     if settings.utility == "cost":
@@ -141,8 +156,7 @@ def build_model(coding: Coding, tallies: Tallies, utility: Any) -> Model:
     channel = with_stateless_row(result.channel, prior)
     if settings.utility not in ("error", "cost"):
         after, mean = posteriors(prior, channel), settings.utility == "mse"
-        pairs = zip(given, levels, strict=False)
-        output_values = tuple(level.typical(after @ mass, mean=mean) for mass, level in pairs)
+        output_values = representatives.of([after @ m for m in given[: len(levels)]], mean=mean)
     return Model(
         settings,
         coding.grouping,
@@ -153,23 +167,28 @@ def build_model(coding: Coding, tallies: Tallies, utility: Any) -> Model:
         state_values,
         output_values,
         objective,
-        _audit(coding, tally, channel, result),
+        _audit(coding, tally, channel, result, weighted),
     )
 
 
-def _audit(coding: Coding, tally: Tally, channel: Floats, result: ChannelResult) -> Findings:
+def _audit(
+    coding: Coding, tally: Tally, channel: Floats, result: ChannelResult, weighted: bool
+) -> Findings:
     settings, joint, rows = coding.settings, tally.joint, tally.rows.sum(axis=1)
     leakage, distances = tv_leakage(joint @ channel), _figures.group_distances(joint, channel)
     cap = 1.0 if settings.group_epsilon is None else settings.group_epsilon
     over = np.append((distances - cap) * joint.sum(axis=1), leakage - settings.epsilon)
     if not (over <= 2 * ROUNDING).all():
         raise AuditError("The channel leaks more than it was allowed to, so nothing is released.")
+    error = _figures.sampling_error(joint, channel, tally.weight.sum() ** 2 / tally.squares)
+    if coding.shaping is not None:
+        # Trees part the groups more sharply on the rows that grew them than on any others.
+        others = tally.weight_without(coding.shaping)
+        error += max(0.0, tv_leakage(others @ channel) - leakage)
     return Findings(
         raw_leakage=tv_leakage(joint),
         leakage=min(leakage, settings.epsilon),
-        sampling_error=_figures.sampling_error(
-            joint, channel, tally.weight.sum() ** 2 / tally.squares
-        ),
+        sampling_error=error,
         utility=result.utility,
         bound=result.bound,
         optimal=bool(result.optimal),
@@ -181,4 +200,5 @@ def _audit(coding: Coding, tally: Tally, channel: Floats, result: ChannelResult)
         group_raw_leakage=_figures.group_distances(joint, np.eye(len(channel))),
         group_leakage=np.minimum(distances, cap),
         state_rows=tally.rows.sum(axis=0),
+        weighted=weighted,
     )

@@ -151,14 +151,9 @@ def learn_categories(column: pd.Series, min_rows: int) -> Levels:
     kept = set(sorted(order, key=lambda k: -counts[k])[:MOST_CATEGORIES])
     order = [k for k in order if k in kept]
     values = [found[k] for k in order]
-    dtype: Any = column.dtype
-    if isinstance(dtype, pd.CategoricalDtype) and counts[order].sum() < len(rows):
-        # The dtype would carry the rare values into the model and into every release.
-        dtype = pd.CategoricalDtype(dtype.categories[dtype.categories.isin(values)], dtype.ordered)
+    (series,) = _values.own_categories(pd.Series(values, dtype=column.dtype))
     tallies = np.append(counts[order], len(rows) - counts[order].sum())
-    return Levels(
-        CATEGORY, pd.Series(values, dtype=dtype), tallies, np.empty(0), np.empty(0), True, 0.0
-    )
+    return Levels(CATEGORY, series, tallies, np.empty(0), np.empty(0), True, 0.0)
 
 
 def _learn_numbers(

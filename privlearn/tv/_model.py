@@ -56,6 +56,7 @@ class Findings:
     group_raw_leakage: Floats
     group_leakage: Floats
     state_rows: Ints
+    weighted: bool
 
 
 @dataclass(frozen=True, eq=False, repr=False)

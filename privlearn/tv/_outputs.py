@@ -11,7 +11,7 @@ from privlearn._core.arrays import Ints
 from privlearn._core.frames import Column
 from privlearn.tv._model import Model, posteriors
 from privlearn.tv._records import Roles
-from privlearn.tv._values import NUMBER, kind_of
+from privlearn.tv._values import NUMBER, kind_of, own_categories
 
 T = TypeVar("T")
 
@@ -34,8 +34,13 @@ def released_columns(
         return [Column(label, row[outputs]) for label, row in zip(labels, table, strict=True)]
     return [
         Column(given.name, values.array.take(outputs), source if _fits(values, given) else None)
-        for values, given, source in zip(model.output_values, inputs, sources, strict=True)
+        for values, given, source in zip(_shown(model)[1], inputs, sources, strict=True)
     ]
+
+
+def _shown(model: Model) -> list[tuple[pd.Series, ...]]:
+    """The values of the states and of the outputs, in dtypes that list nothing else."""
+    return list(zip(*map(own_categories, model.state_values, model.output_values), strict=True))
 
 
 def _fits(values: pd.Series, given: pd.Series) -> bool:
@@ -64,7 +69,7 @@ def tables(
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
     """The states, the outputs and the channel, which is labelled by values where they name it."""
     frames = []
-    for name, values in (("state", model.state_values), ("output", model.output_values)):
+    for name, values in zip(("state", "output"), _shown(model), strict=True):
         frame = pd.concat(values, axis=1, ignore_index=True).rename_axis(name)
         frames.append(frame.set_axis(pd.Index(labels, tupleize_cols=False), axis=1))
     states, outputs = frames

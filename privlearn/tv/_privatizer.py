@@ -26,7 +26,7 @@ from privlearn.tv._chunked import fit_in_chunks
 from privlearn.tv._figures import leakage_bound
 from privlearn.tv._fitting import build_model, held_out, learn_coding
 from privlearn.tv._model import Model
-from privlearn.tv._records import Records, Roles, assign_roles, read_records, without_column
+from privlearn.tv._records import Records, Roles, assign_roles, lots, read_records, without_column
 from privlearn.tv._report import build_report
 from privlearn.tv._settings import check_settings
 from privlearn.tv._tally import cross
@@ -50,8 +50,8 @@ class TVPrivatizer(RowMechanism):
         The most leakage, from 0 to 1. The release improves the accuracy of any guess of the
         sensitive attribute by at most this.
     utility : str, array-like, DataFrame or callable, default="error"
-        What to keep. ``"error"`` changes the fewest records, ``"mse"`` moves numbers least,
-        ``"mutual_information"`` keeps the most bits, and ``"target"`` keeps what predicts ``y``.
+        What to keep. ``"error"`` keeps the most rows in their state, ``"mse"`` moves numbers
+        least, ``"mutual_information"`` keeps the most bits, and ``"target"`` what predicts ``y``.
         A cost is a matrix over the sorted values, a DataFrame of true by released values, a
         function ``cost(true, released)`` or a registered name. An infinite cost forbids a move.
     columns : column or list of columns, optional
@@ -65,8 +65,8 @@ class TVPrivatizer(RowMechanism):
     max_states : int, default=128
         With more combinations of values than this, rows are clustered. At most 1,000.
     min_rows : int, optional
-        A value or combination shared by fewer rows is never stored or released. By default 5,
-        falling to 2 for a fit on under 50 rows.
+        The fewest fitted rows that a category, a bin or a state may have. A state or output that
+        would equal a rarer record is moved off it. By default 5, falling to 2 under 50 rows.
     group_epsilon : float, optional
         A cap on each sensitive group's own distance between ``p(u | x)`` and ``p(u)``.
     confidence : float, optional
@@ -92,7 +92,8 @@ class TVPrivatizer(RowMechanism):
     group_leakage_ : Series
         Each sensitive group's own distance on those rows.
     utility_ : float
-        The error, squared error, cost or bits between the fitted states and the release.
+        The error, squared error, cost or bits between the fitted states and the release. It
+        leaves out what binning and clustering lose: ``report`` gives the share of rows changed.
     bound_ : float
         No channel on these states has a better utility.
     optimal_ : bool
@@ -190,7 +191,10 @@ class TVPrivatizer(RowMechanism):
             sample_weight=sample_weight,
         )
         coding = learn_coding(records.where(~held_out(settings, 0, len(records))), settings)
-        model = build_model(coding, coding.tally(records, 0), resolve(self.utility))
+        weighted = bool(records.weights.sum() < frame.n_rows)  # the largest weight is 1
+        model = build_model(
+            coding, coding.tally(records, 0), resolve(self.utility), records, weighted=weighted
+        )
         _warn(_cautions.row_numbers(records.private))
         _warn_about(model, [frame.labels[k] for k in roles.private])
         return self._adopt(model, roles, frame)
@@ -205,8 +209,8 @@ class TVPrivatizer(RowMechanism):
         if target is not None:
             frame = without_column(frame, target)[0]
         settings, roles = check_settings(self.get_params()), self._roles_in(frame, None)
-        coding, tallies = fit_in_chunks(chunks, settings, frame.labels, roles, target)
-        model = build_model(coding, tallies, resolve(self.utility))
+        coding, tallies, sample = fit_in_chunks(chunks, settings, frame.labels, roles, target)
+        model = build_model(coding, tallies, resolve(self.utility), sample)
         _warn_about(model, [frame.labels[k] for k in roles.private])
         return self._adopt(model, roles, frame)
 
@@ -232,10 +236,19 @@ class TVPrivatizer(RowMechanism):
         )
         if not records.sensitive:
             return {"leakage": self.leakage_}
-        return {"leakage": tv_leakage(self._counts(records) @ self._model.channel)}
+        model = self._model
+        members, groups = model.grouping.code(records.sensitive)
+        shape = len(groups), len(model.channel)
+        weight = cross(members, model.states_of(records), shape, records.weights)
+        return {"leakage": tv_leakage(weight @ model.channel)}
 
     def certify(
-        self, X_holdout: Any, confidence: float = 0.95, *, sensitive_features: Any = None
+        self,
+        X_holdout: Any,
+        confidence: float = 0.95,
+        *,
+        sensitive_features: Any = None,
+        sample_weight: Any = None,
     ) -> float:
         """An upper bound on the true leakage that holds with probability ``confidence``.
 
@@ -247,46 +260,70 @@ class TVPrivatizer(RowMechanism):
         confidence : float, default=0.95
         sensitive_features : column or frame, optional
             The sensitive attribute, if it is not in ``X_holdout``.
+        sample_weight : array-like of shape (n_rows,), optional
+            The bound is then for the weighted population, if nobody in it has a larger weight
+            than the largest here. It is required after a weighted fit.
         """
         confidence = check_number("confidence", confidence, above=0, below=1)
-        records, _ = self._read(X_holdout, sensitive_features=sensitive_features)
+        records, _ = self._read(
+            X_holdout, sensitive_features=sensitive_features, sample_weight=sample_weight
+        )
         model, found = self._model, self._model.findings
+        if found.weighted and sample_weight is None:
+            raise DataError(
+                "The fit was weighted, and unweighted rows stand for another population. Pass "
+                "certify their sample_weight, or ones if they were drawn with equal chances."
+            )
         if not records.sensitive:
             raise DataError(
                 f"certify needs the sensitive attribute {listing(model.grouping.names)}. Keep it "
                 "in X_holdout, or pass sensitive_features."
             )
-        counts = self._counts(records)
-        if np.array_equal(counts.sum(axis=0), found.state_rows):
-            _warn(["These look like the fitted rows, on which the bound is void. Pass new ones."])
-        observed, shares = (
-            tv_leakage(counts @ model.channel),
-            found.group_rows / found.group_rows.sum(),
-        )
+        states = model.states_of(records)
+        for rows in (states, states[~held_out(model.settings, 0, len(states))]):
+            if np.array_equal(np.bincount(rows, minlength=len(model.channel)), found.state_rows):
+                _warn(
+                    ["These look like the fitted rows, on which the bound is void. Pass new ones."]
+                )
+                break
+        # Rejection sampling: the rows that stay are independent draws of the weighted population.
+        stay = lots(0, len(records), purpose=4) < records.weights
+        members, groups = model.grouping.code(records.where(stay).sensitive)
+        counts = cross(members, states[stay], (len(groups), len(model.channel)))
+        observed = tv_leakage(counts @ model.channel)
+        shares = found.group_rows / found.group_rows.sum()
         return leakage_bound(observed, counts.sum(axis=1), shares, confidence)
 
-    def report(self, X: Any, *, sensitive_features: Any = None) -> Report:
+    def report(
+        self, X: Any, *, sensitive_features: Any = None, sample_weight: Any = None
+    ) -> Report:
         """The guarantee, its figures on ``X``, and what it does not cover.
 
         If the rows come without the sensitive attribute, the leakage shown is that of the fit.
         """
-        records, where = self._read(X, sensitive_features=sensitive_features)
+        records, where = self._read(
+            X, sensitive_features=sensitive_features, sample_weight=sample_weight
+        )
         frame, roles = Frame.of(X), self._roles
+        passed = read_records(
+            frame, [where[k] for k in roles.passed], [], sample_weight=sample_weight
+        )
         labels = self._labels_in(frame, where)
         private = [labels[k] for k in roles.private]
         return build_report(
             self._model,
             records,
-            [frame.column(where[k]) for k in roles.passed],
+            passed.private,
             private=private,
             released=_outputs.released_labels(self._model, private),
             seeded=self.random_state is not None,
+            weighted=sample_weight is not None,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted channel and its states as versioned JSON, without the seed.
 
-        The file holds no record, but it is computed from them: treat it as confidential.
+        The file is computed from the records: treat it as confidential.
         """
         check_is_fitted(self)
         _storage.write(
@@ -348,11 +385,6 @@ class TVPrivatizer(RowMechanism):
         if len(sensitive) < len(self._roles.sensitive):
             sensitive = []
         return read_records(frame, private, sensitive, **beside), where
-
-    def _counts(self, records: Records) -> np.ndarray:
-        members, groups = self._model.grouping.code(records.sensitive)
-        shape = len(groups), len(self._model.channel)
-        return cross(members, self._model.states_of(records), shape, records.weights)
 
     def _release(self, frame: Frame, ticket: Ticket) -> Any:
         where = self._where(frame)

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from sklearn.cluster import KMeans
 
-from privlearn._core.arrays import Floats, Ints
+from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
 from privlearn.tv._boosting import Forest, boost
 from privlearn.tv._levels import Levels, learn_levels
@@ -114,10 +114,11 @@ def learn_quantizer(
     max_states: int,
     min_rows: int,
     goals: Sequence[Floats] = (),
-) -> Quantizer:
+) -> tuple[Quantizer, Mask]:
     """Keep each combination as a state if there are few, and else cluster the rows.
 
     With ``goals``, rows are clustered by what they predict of each, the first counting most.
+    The mask is of the rows that grew the trees of the last goal.
     """
     n_rows = len(weights)
     n_made_up = int(np.clip(n_rows // (ROWS_PER_CELL * n_groups), min(2, max_states), max_states))
@@ -125,10 +126,12 @@ def learn_quantizer(
     most_exact, n_bins = (max_states, n_made_up) if alone else (_MOST_BINS, _MOST_BINS)
     levels = tuple(learn_levels(column, min_rows, most_exact, n_bins) for column in columns)
     codes = [level.code(column) for level, column in zip(levels, columns, strict=True)]
+    grew = np.zeros(n_rows, dtype=bool)
     states: Combinations | Clusters | None = _combinations(levels, codes, max_states, min_rows)
     if states is None:
-        states = _clusters(levels, codes, weights, goals, n_made_up, min_rows)
-    return Quantizer(levels, states)
+        states, rows = _clusters(levels, codes, weights, goals, n_made_up, min_rows)
+        grew[rows] = True
+    return Quantizer(levels, states), grew
 
 
 def _combinations(
@@ -161,7 +164,7 @@ def _clusters(
     goals: Sequence[Floats],
     n_states: int,
     min_rows: int,
-) -> Clusters:
+) -> tuple[Clusters, Ints]:
     usable = np.ones(len(weights), dtype=bool)
     for level, column in zip(levels, codes, strict=True):
         usable &= level.pooled | (column < len(level))
@@ -180,6 +183,7 @@ def _clusters(
         boost(levels, learnt, goal[some], weights[some], share)
         for goal, share in zip(goals, shares, strict=True)
     )
+    grew = some[: int(shares[-1] * len(some)) if goals else 0]
 
     width = sum(level.points.shape[1] for level in levels)
     some = order[: min(_MOST_CLUSTERED_ROWS, max(2000, 20_000_000 // width))]
@@ -200,7 +204,7 @@ def _clusters(
         sizes = np.bincount(clusters.assign(levels, learnt), minlength=len(centres))
         thin = np.argsort(sizes, kind="stable")[: min((sizes < least).sum(), len(centres) // 2)]
         if not len(thin):
-            return clusters
+            return clusters, grew
         centres = np.delete(centres, thin, axis=0)
 
 

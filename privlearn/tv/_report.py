@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,19 +12,20 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn._core.report import SEED_CAVEAT, Detail, Figure, Report
 from privlearn._core.validation import listing
 from privlearn.exceptions import DataError
-from privlearn.metrics._leakage import tv_leakage
+from privlearn.metrics._leakage import entropy, tv_leakage
 from privlearn.tv import _cautions
-from privlearn.tv._figures import group_distances
+from privlearn.tv._figures import group_distances, sampling_error
 from privlearn.tv._fitting import indicators
 from privlearn.tv._levels import Levels, learn_levels
 from privlearn.tv._model import Model
 from privlearn.tv._quantizer import learn_quantizer
 from privlearn.tv._records import Records
+from privlearn.tv._representatives import row_hashes
 from privlearn.tv._tally import cross
 from privlearn.tv._values import CATEGORY, NUMBER, plain, to_numbers
 
 _UTILITY_NAMES = {
-    "error": ("Error", "the chance that a record's state changes"),
+    "error": ("Error", "the chance that a row's state changes, not its values"),
     "mse": ("Mean squared error", "in the column's units, or for several in variances"),
     "mutual_information": ("Information kept", "bits, between the state and the release"),
     "target": ("Target error", "the squared change in the predicted target"),
@@ -48,6 +50,7 @@ def build_report(
     private: Sequence[Hashable],
     released: Sequence[Hashable],
     seeded: bool,
+    weighted: bool,
 ) -> Report:
     """Where ``records`` lack the sensitive columns, the leakage figures are those of the fit."""
     settings, found = model.settings, model.findings
@@ -59,14 +62,24 @@ def build_report(
         *_cautions.about_estimate(model),
         *_cautions.about_batch(model, private, codes, states),
     ]
+    weights = records.weights / records.weights.sum()
+    if found.weighted and not weighted:
+        notes.append(
+            "The fit was weighted and these rows are not, so their figures are not those of its "
+            "population. Pass sample_weight to report."
+        )
     raw, leakage, where = found.raw_leakage, found.leakage, "at fit: these rows lack the attribute"
     groups = [found.groups, found.group_rows, found.group_raw_leakage, found.group_leakage]
     extra_figures: list[Figure] = []
     extra_details: list[Detail] = []
     if records.sensitive:
         members, labels = model.grouping.code(records.sensitive)
-        counts = cross(members, states, (len(labels), len(model.channel)))
-        joint, rows, where = counts / len(records), counts.sum(axis=1), "on these rows"
+        joint = cross(members, states, (len(labels), len(model.channel)), weights)
+        rows, where = np.bincount(members), "on these rows"
+        own_error = sampling_error(joint, model.channel, 1 / (weights @ weights))
+        allowance = found.leakage + float(np.hypot(found.sampling_error, own_error))
+        meaning = "about what this many new rows would leak: an estimate, not a bound"
+        extra_figures.append(Figure("Allowance for new rows", allowance, note=meaning))
         raw, leakage = tv_leakage(joint), tv_leakage(joint @ model.channel)
         before = group_distances(joint, np.eye(len(model.channel)))
         after = group_distances(joint, model.channel)
@@ -80,8 +93,9 @@ def build_report(
         if not _cautions.exposed_groups(model, found.group_leakage):
             notes += _cautions.exposed_groups(model, after)
         if passed:
-            together, detail = _passed_through(model, passed, members, states)
-            extra_figures, extra_details = [together], [detail]
+            together, detail = _passed_through(model, passed, members, states, weights)
+            extra_figures.insert(0, together)
+            extra_details.append(detail)
             if float(together.value) > max(leakage, settings.epsilon) + 1e-9:
                 notes.append(
                     f"With the columns that are passed through, the release leaks about "
@@ -94,8 +108,7 @@ def build_report(
     table = pd.DataFrame(dict(zip(("group", "rows", "before", "after"), groups, strict=True)))
     name, meaning = _UTILITY_NAMES[settings.utility]
     sign = 1 if settings.utility == "mutual_information" else -1
-    shares = np.bincount(states, minlength=len(model.channel))
-    unchanged = float(-np.sum(shares * np.log2(np.maximum(shares, 1) / len(states))) / len(states))
+    unchanged = entropy(np.bincount(states, weights))
     best = (
         "proven optimal"
         if found.optimal
@@ -112,11 +125,12 @@ def build_report(
             before=unchanged if sign > 0 else None if settings.utility == "cost" else 0.0,
             note=meaning,
         ),
+        *(_rows_changed(model, records, states) if settings.output == "values" else ()),
         Figure("Fitted leakage", found.leakage, before=found.raw_leakage),
-        Figure("Sampling error", found.sampling_error, note="about what new rows may add to it"),
+        Figure("Sampling error", found.sampling_error, note="about what the population adds to it"),
         Figure("Fitted utility", found.utility, note=best),
         Figure("States", len(model.prior), note="exact" if model.quantizer.exact else "quantized"),
-        Figure("Rows without a state", int(shares[-1])),
+        Figure("Rows without a state", int((states == len(model.prior)).sum())),
     ]
     details = [Detail("Leakage of each group", table), *extra_details]
     if settings.output == "values":
@@ -135,15 +149,16 @@ def build_report(
 
 def _guarantee(model: Model) -> str:
     settings, names = model.settings, " and ".join(model.grouping.names)
+    points = f"{100 * settings.epsilon:g}"
     scope = "On the rows that it was fitted on, with their weights if any"
     if settings.confidence is not None:
         scope = (
             f"With confidence {settings.confidence:g}, in the population that the rows came from"
         )
     text = (
-        f"{scope}, the protected columns leak at most {settings.epsilon:g} about {names}, in total "
-        f"variation. From them alone, nobody guesses {names} more than "
-        f"{100 * settings.epsilon:g} percentage point(s) better than without them."
+        f"{scope}, the randomized columns leak at most {settings.epsilon:g} about {names}, in "
+        f"total variation. From them alone, nobody guesses {names} more than "
+        f"{points} percentage point{'s' * (points != '1')} better than without them."
     )
     if settings.group_epsilon is not None:
         text += (
@@ -177,7 +192,7 @@ def _not_covered(model: Model, passed: Sequence[pd.Series], seeded: bool) -> tup
 
 
 def _passed_through(
-    model: Model, passed: Sequence[pd.Series], members: Ints, states: Ints
+    model: Model, passed: Sequence[pd.Series], members: Ints, states: Ints, weights: Floats
 ) -> tuple[Figure, Detail]:
     """What each untouched column leaks, and all of them together with the release."""
     n_groups, min_rows = int(members.max()) + 1, model.findings.min_rows
@@ -189,14 +204,16 @@ def _passed_through(
             rows.append((str(column.name), np.nan, "may identify every record"))
             continue
         usable.append(column)
-        leakage = tv_leakage(cross(members, levels.code(column), (n_groups, len(levels) + 1)))
+        leakage = tv_leakage(
+            cross(members, levels.code(column), (n_groups, len(levels) + 1), weights)
+        )
         rows.append((str(column.name), leakage, "" if levels.exact else "binned"))
-    worst = together = tv_leakage(np.diag(np.bincount(members)))
+    worst = together = tv_leakage(np.diag(np.bincount(members, weights)))
     if len(usable) == len(passed):
         try:
-            others = learn_quantizer(
+            others, _ = learn_quantizer(
                 usable,
-                np.ones(len(members)),
+                weights,
                 n_groups=n_groups,
                 max_states=32,
                 min_rows=min_rows,
@@ -207,7 +224,10 @@ def _passed_through(
         else:
             width = len(others) + 1
             cells = members * width + others.assign(others.code(usable))
-            released = cross(cells, states, (n_groups * width, len(model.channel))) @ model.channel
+            released = (
+                cross(cells, states, (n_groups * width, len(model.channel)), weights)
+                @ model.channel
+            )
             together = max(tv_leakage(released.reshape(n_groups, -1)), *(row[1] for row in rows))
     note = "an estimate" if together < worst else "the most possible"
     table = pd.DataFrame(rows, columns=["column", "leakage", "note"])
@@ -217,56 +237,85 @@ def _passed_through(
     )
 
 
+def _rows_changed(model: Model, records: Records, states: Ints) -> list[Figure]:
+    """The share of rows whose values change in any column, and how few distinct rows are left."""
+    levels = [
+        replace(level, kind=CATEGORY) if _is_categorical(level, outputs) else level
+        for level, outputs in zip(model.quantizer.levels, model.output_values, strict=True)
+    ]
+    true, outputs = row_hashes(levels, records.private), row_hashes(levels, model.output_values)
+    distinct, which = np.unique(outputs, return_inverse=True)
+    chances = model.channel @ (which[:, None] == np.arange(len(distinct)))
+    place = np.minimum(np.searchsorted(distinct, true), len(distinct) - 1)
+    same = (distinct[place] == true) * chances[states, place]
+    for level, column in zip(levels, records.private, strict=True):
+        if level.kind == CATEGORY:  # a rare value is never released
+            same[level.code(column) == len(level)] = 0
+    changed = 1 - float(np.average(same, weights=records.weights))
+    possible = int(chances[np.unique(states)].any(axis=0).sum())
+    before = len(pd.concat(records.private, axis=1, ignore_index=True).drop_duplicates())
+    return [
+        Figure("Rows changed", changed, before=0.0, note="the expected share, in any column"),
+        Figure("Distinct rows", min(possible, len(records)), before=before, note="at most"),
+    ]
+
+
+def _is_categorical(levels: Levels, outputs: pd.Series) -> bool:
+    """Numbers count as categories where a cost has added an output that is no number."""
+    return levels.kind == CATEGORY or (
+        outputs.dtype != levels.values.dtype and outputs.dtype.kind != "f"
+    )
+
+
 def _changes(model: Model, records: Records, states: Ints) -> Detail:
     """How far each column's own values move, binning and clustering included."""
     rows = []
     for levels, column, outputs in zip(
         model.quantizer.levels, records.private, model.output_values, strict=True
     ):
-        if levels.kind == CATEGORY or (
-            outputs.dtype != levels.values.dtype and outputs.dtype.kind != "f"
-        ):
-            rows.append(
-                (
-                    str(column.name),
-                    _changed(levels, column, outputs, model.channel, states),
-                    "share changed",
-                )
-            )
+        given = column, outputs, model.channel, states, records.weights
+        if _is_categorical(levels, outputs):
+            change = _changed(replace(levels, kind=CATEGORY), *given), "share changed"
+        elif levels.kind == NUMBER:
+            change = _moved(levels, *given), "root mean square"
         else:
-            moved = _moved(levels, column, outputs, model.channel, states)
-            days = levels.kind != NUMBER
-            rows.append(
-                (
-                    str(column.name),
-                    moved / 86_400e6 if days else moved,
-                    "root mean square" + ", days" * days,
-                )
-            )
+            change = _moved(levels, *given) / 86_400e6, "root mean square, days"
+        rows.append((str(column.name), *change))
     return Detail(
         "Change in each column", pd.DataFrame(rows, columns=["column", "change", "measure"])
     )
 
 
 def _changed(
-    levels: Levels, column: pd.Series, outputs: pd.Series, channel: Floats, states: Ints
+    levels: Levels,
+    column: pd.Series,
+    outputs: pd.Series,
+    channel: Floats,
+    states: Ints,
+    weights: Floats,
 ) -> float:
     known = {plain(value): code for code, value in enumerate(levels.values)}
     released = np.array([known.get(plain(value), -1) for value in outputs])
     same = channel @ (released[:, None] == np.arange(len(levels) + 1))
-    return float(1 - same[states, levels.code(column)].mean())
+    return float(1 - np.average(same[states, levels.code(column)], weights=weights))
 
 
 def _moved(
-    levels: Levels, column: pd.Series, outputs: pd.Series, channel: Floats, states: Ints
+    levels: Levels,
+    column: pd.Series,
+    outputs: pd.Series,
+    channel: Floats,
+    states: Ints,
+    weights: Floats,
 ) -> float:
     """Over the records whose value is missing neither before nor after."""
     centre, spread = levels.scale
     true, released = (
         to_numbers(c, levels.kind) / spread - centre / spread for c in (column, outputs)
     )
-    present, weights = ~np.isnan(true), channel * ~np.isnan(released)
-    sums = [(weights @ np.nan_to_num(released) ** power)[states[present]] for power in range(3)]
+    present, chances = ~np.isnan(true), channel * ~np.isnan(released)
+    moments = (chances @ np.nan_to_num(released) ** power for power in range(3))
+    sums = [(weights * moment[states])[present] for moment in moments]
     squares = sums[2] - 2 * true[present] * sums[1] + np.square(true[present]) * sums[0]
     return (
         float(spread * np.sqrt(max(squares.sum(), 0) / sums[0].sum())) if sums[0].any() else np.nan

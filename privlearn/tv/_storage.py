@@ -26,7 +26,7 @@ from privlearn.tv._records import Roles
 from privlearn.tv._settings import check_settings
 
 FORMAT = "privlearn.tv"
-VERSION = 1
+VERSION = 2
 MOST_BYTES = 256 * 2**20
 
 
@@ -105,13 +105,30 @@ def read(path: str | os.PathLike[str]) -> Saved:
             f"version {VERSION}: upgrade it."
         )
     try:
-        if version == VERSION and document["sha256"] == _digest(document["content"]):
+        if version in (1, VERSION) and document["sha256"] == _digest(document["content"]):
+            if version == 1:
+                _upgrade(document["content"]["model"])
             saved = _json.decode(document["content"], _SECTIONS)
             if _is_sound(saved):
                 return saved
     except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         pass
     raise damaged
+
+
+def _upgrade(model: dict[str, Any]) -> None:
+    """Version 1 does not say if the fit was weighted, but its shares and row counts then differ."""
+    found = model["findings"]
+    prior, states, groups, distances = (
+        _json.decode(part, {})
+        for part in (
+            model["prior"],
+            *(found[key] for key in ("state_rows", "group_rows", "group_raw_leakage")),
+        )
+    )
+    stored = np.append(prior, found["raw_leakage"])
+    by_rows = np.append(states[:-1] / states[:-1].sum(), groups @ distances / groups.sum())
+    found["weighted"] = not np.allclose(stored, by_rows, rtol=0, atol=1e-11)
 
 
 def _digest(content: Any) -> str:

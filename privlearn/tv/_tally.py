@@ -45,6 +45,12 @@ class Tally:
         """The shares of the states, among the rows that have one."""
         return self.weight[:, :-1].sum(axis=0) / self.weight[:, :-1].sum()
 
+    def weight_without(self, part: Tally) -> Floats:
+        """The weight of the rows that are not in ``part``."""
+        weight = self.weight.copy()
+        weight[[self.groups.index(group) for group in part.groups]] -= part.weight
+        return np.maximum(weight, 0)
+
     def merge(self, other: Tally) -> Tally:
         groups = in_order({*self.groups, *other.groups})
         weight = np.zeros((len(groups), self.weight.shape[1]))

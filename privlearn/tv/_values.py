@@ -103,6 +103,26 @@ def sort_key(value: Any) -> tuple[int, float, str]:
     return (0, float(value), "") if isinstance(value, Real) else (1, 0.0, str(value))
 
 
+def own_categories(*columns: pd.Series) -> list[pd.Series]:
+    """The columns, with a categorical dtype that lists only the values that occur in them.
+
+    A dtype may have been built from the rows, even from ones that were not fitted. So it keeps no
+    other value, and no order unless it is declared as ordered.
+    """
+    held = {plain(value) for column in columns for value in column.unique()}
+
+    def narrowed(column: pd.Series) -> pd.Series:
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            return column
+        listed = [plain(value) for value in column.dtype.categories]
+        kept = [k for k, value in enumerate(listed) if value in held]
+        if not column.dtype.ordered:
+            kept.sort(key=lambda k: sort_key(listed[k]))
+        return column.cat.set_categories(column.dtype.categories.take(kept))
+
+    return [narrowed(column) for column in columns]
+
+
 def equal_count_cuts(counts: np.ndarray, n_bins: int, least: int) -> list[int]:
     """Where to cut sorted distinct values into at most ``n_bins`` runs of ``least`` rows or more.
 

@@ -33,7 +33,7 @@ def test_a_loaded_channel_is_the_saved_one(mixed, options, tmp_path):
     )
     saved.save(tmp_path / "channel.json")
     text = (tmp_path / "channel.json").read_text()
-    assert json.loads(text, parse_constant=pytest.fail)["version"] == 1
+    assert json.loads(text, parse_constant=pytest.fail)["version"] == 2
     assert "987654321" not in text
     loaded = TVPrivatizer.load(tmp_path / "channel.json", random_state=987654321)
     pd.testing.assert_frame_equal(loaded.transform(mixed), saved.transform(mixed))
@@ -62,7 +62,7 @@ def path(mixed, tmp_path):
         (lambda text: "", "not JSON"),
         (lambda text: "[" * 100_000, "not JSON"),
         (lambda text: "[1]", "not a channel"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "newer privlearn"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "newer privlearn"),
         (lambda text: text.replace('"epsilon": 0.01', '"epsilon": 0.02'), "damaged"),
     ],
 )
