@@ -9,35 +9,24 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from privlearn._core.arrays import Floats, Ints, Mask
-from privlearn.tables._problem import Attacker, Problem
+from privlearn._core.arrays import Floats, Mask
+from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.rounding.grid import RoundingGrid, decimal_scale
 
 _TOLERANCE = 1e-10  # in bases
 _MOST_BASES_TRIED = 2000
 
 
-def aims(problem: Problem, attacker: Attacker) -> tuple[Ints, list[Floats]]:
-    """The cells to protect from ``attacker``, and the levels (lower, upper, sliding) of all."""
-    targets = attacker.targets
-    if targets is None:
-        others = problem.sensitive.copy()
-        others[attacker.cells] = False
-        targets = np.flatnonzero(others)
-    own, public = (
-        (attacker.lpl, attacker.upl, attacker.spl),
-        (problem.lpl, problem.upl, problem.spl),
-    )
-    return targets, [a if b is None else b for a, b in zip(public, own, strict=True)]
-
-
 def highest_levels(problem: Problem) -> Floats:
     """The greatest lower, upper and sliding level of each cell against any attacker."""
     highest = np.array([problem.lpl, problem.upl, problem.spl]) * problem.sensitive
     for attacker in problem.attackers:
-        if any(level is not None for level in (attacker.lpl, attacker.upl, attacker.spl)):
-            targets, levels = aims(problem, attacker)
-            highest[:, targets] = np.maximum(highest[:, targets], [at[targets] for at in levels])
+        for row, level in enumerate((attacker.lpl, attacker.upl, attacker.spl)):
+            if level is not None:
+                targets = attacker.targets
+                if targets is None:
+                    targets = np.setdiff1d(np.flatnonzero(problem.sensitive), attacker.cells)
+                highest[row, targets] = np.maximum(highest[row, targets], level[targets])
     return highest
 
 

@@ -1,23 +1,44 @@
-"""The search's own attackers: they accept a release, or give cuts that every safe one meets."""
+"""Checking a rounding or perturbation: it is safe, or it breaks Benders cuts."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import operator
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 from scipy import sparse
 
-from privlearn._core.arrays import Floats, Ints, Mask
-from privlearn.tables._problem import Attacker, Problem
+from privlearn._core.arrays import Floats, Ints
+from privlearn._core.lp import LinearProgram, Solution, Status
+from privlearn.exceptions import SolverError
+from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.limit import WorkLimit
-from privlearn.tables._solvers.rounding.deviations import SIGNS, Deviator
+from privlearn.tables._solvers.requirements import (
+    DOWN,
+    PUBLIC,
+    SLIDING,
+    TOLERANCE,
+    UP,
+    Deviation,
+    Requirements,
+    as_set,
+)
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
-from privlearn.tables._solvers.rounding.levels import aims
+from privlearn.tables._solvers.subproblem import (
+    Extreme,
+    LinearSubproblem,
+    Slacks,
+    blocking_slopes,
+)
+from privlearn.tables._solvers.witnesses import Witnesses
 
-_TOLERANCE = 1e-9  # in bases
+_SENSES = np.array([[UP], [DOWN]])  # of the two rows of slacks
 _MOST_CUTS = 200
 _FEW_INSIDERS = 8
-_PUBLIC = Attacker(np.zeros(0, dtype=np.int64), np.zeros(0), np.zeros(0))
+_MOST_SIMPLEX_STEPS = 5_000
+_INTERIOR_ERROR = 1e-6  # in bases
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +54,7 @@ class CutPool:
         return cls(matrix, np.array([least for _, least in rows]))
 
     def broken_by(self, z: Floats) -> CutPool:
-        return self[np.flatnonzero(self.matrix @ z < self.least - _TOLERANCE)]
+        return self[np.flatnonzero(self.matrix @ z < self.least - TOLERANCE)]
 
     def __getitem__(self, rows: Ints | slice) -> CutPool:
         return CutPool(self.matrix[rows], self.least[rows])
@@ -47,173 +68,185 @@ class CutPool:
         return self.least.size
 
 
-class RoundingSeparator:
-    """Looks, for each attacker and sensitive cell, for other tables that agree with a release.
+class BatchSubproblem(LinearSubproblem):
+    """The subproblem over all cells, in units of the base. It can push many cells at once.
 
-    Such a table is the truth plus a deviation that keeps the sums and fits in each cell's slack.
-    One deviation can clear many cells, so they are sought for batches first. A cell that stays
-    short gets a program of its own, whose duals bound it for any release: that is its cut.
+    Most cells have no cost, and on tangled tables that can stall the simplex method for minutes.
+    Once it has stalled, the interior point method is used, without going on to a vertex.
+    """
+
+    def __init__(self, requirements: Requirements, base: float, limit: WorkLimit) -> None:
+        super().__init__(requirements, np.arange(requirements.n_cells), limit)
+        self._base, self._targets = base, np.unique(requirements.cell)
+        # The columns are each cell's change, then each target's excess over its goal.
+        columns = sparse.hstack([requirements.columns, requirements.columns[:, self._targets]])
+        self._program = LinearProgram(0.0, columns, 0.0, 0.0, run_crossover="off")
+        self.interior = False
+
+    def pose(self, requirements: Requirements, limit: WorkLimit) -> None:
+        """Turn to the slacks of another release, and keep the solver's basis."""
+        self.requirements, self._limit = requirements, limit
+
+    def reach(self, cell: int, sense: int, level: float, slacks: Slacks) -> Extreme:
+        goal = slacks[int(sense == DOWN)][[cell]]
+        change, duals = self._push(np.array([cell]), np.array([sense]), goal, slacks)
+        return Extreme(
+            sense * change[cell] * self._base, self._as_deviation(change, self._base), duals
+        )
+
+    def meet_in_batches(self, witnesses: Witnesses, pool: int, rng: np.random.Generator) -> None:
+        """Serve a ``pool`` of attackers, in smaller batches as that stops paying."""
+        requirements, waiting, slacks = self.requirements, witnesses.waiting, self.slacks(pool)
+        cell, level = requirements.cell, requirements.level
+        up, down = slacks[0][cell], slacks[1][cell]
+        sense = np.where(
+            requirements.sense == SLIDING, np.where(up >= down, UP, DOWN), requirements.sense
+        )
+        slack = np.where(sense == UP, up, down)
+        fits, size = slack >= level * (1 - TOLERANCE), cell.size
+        while size >= 2:
+            wanted = rng.permutation([r for r, left in waiting.items() if left & pool and fits[r]])
+            if wanted.size < 2:
+                return
+            batch = wanted[np.sort(np.unique(cell[wanted], return_index=True)[1])][:size]
+            change, _ = self._push(
+                cell[batch], sense[batch], np.minimum(level, slack)[batch], slacks
+            )
+            witnesses.share(self._as_deviation(change, self._base), 1e-11 * self._base)
+            met = np.mean([not waiting.get(r, 0) & pool for r in batch.tolist()])
+            size = batch.size // 2 if met < 0.3 else size
+
+    def _push(
+        self, cells: Ints, senses: Ints, goals: Floats, slacks: Slacks
+    ) -> tuple[Floats, Floats]:
+        """Maximize how far ``cells`` go, each counted up to its goal. Return changes and duals."""
+        slack, goals = np.array(slacks) / self._base, goals / self._base
+        n, sides = self.cells.size, (senses == DOWN).astype(np.int64)
+        excess = n + np.searchsorted(self._targets, cells)
+        bounds = np.hstack([slack, np.zeros((2, self._targets.size))])
+        bounds[sides, cells], bounds[sides, excess] = goals, slack[sides, cells] - goals
+        costs = np.zeros(bounds.shape[1])
+        costs[cells] = -senses
+        self._program.set_bounds(np.arange(costs.size), -bounds[1], bounds[0])
+        self._program.set_costs(np.arange(costs.size), costs)
+        solution = self._solve()
+        change = solution.x[:n].copy()
+        if self.interior:  # its answer stays a hair inside the bounds
+            change[cells] = senses * np.minimum(senses * change[cells] + _INTERIOR_ERROR, goals)
+        change[self._targets] += solution.x[n:]
+        return change.clip(-slack[1], slack[0]), -solution.row_duals
+
+    def _solve(self) -> Solution:
+        if not self.interior:
+            solution = self._run("simplex", 1e-9, _MOST_SIMPLEX_STEPS)
+            self.interior = solution.status is Status.STOPPED
+        if self.interior:
+            try:
+                solution = self._run("ipm", 1e-7)
+            except SolverError:  # it could not get near enough
+                solution = self._run("simplex", 1e-7)
+        return solution.require_optimal("An attacker's problem")
+
+    def _run(self, solver: str, tolerance: float, steps: int = 2**31 - 1) -> Solution:
+        self._limit.check()
+        self._program.set_options(
+            solver=solver, primal_feasibility_tolerance=tolerance, simplex_iteration_limit=steps
+        )
+        solution = self._limit.attempt(self._program)
+        if solution.status is Status.STOPPED and solution.iterations < steps:
+            raise self._limit.error()
+        return solution
+
+
+class RoundingSeparator:
+    """Looks for a witness to each requirement, within the slacks that a release leaves.
+
+    A requirement that no batch meets gets a program of its own, whose duals bound its cell under
+    any release: that is its cut.
     """
 
     def __init__(self, problem: Problem, grid: RoundingGrid) -> None:
-        self._problem, self._grid = problem, grid
-        self._prior = self._distances(slice(None), problem.lower, problem.upper)
-        self._targets = np.flatnonzero(problem.sensitive)
-        watched = problem.sensitive.copy()
-        for attacker in problem.attackers:
-            watched[attacker.cells] = True
-        self._watched, self._place = np.flatnonzero(watched), np.cumsum(watched) - 1
-        self._deviator = Deviator(grid.matrix, self._targets)
-        self._suspects: list[tuple[Attacker, Ints]] = []
-        self._deviations = np.zeros((1, self._watched.size))
+        # The grid says what a release tells of the cells that must be published.
+        free = replace(problem, must_publish=np.zeros_like(problem.must_publish))
+        self._grid = grid
+        self._requirements = Requirements(free) if problem.sensitive.any() else None
+        self._subproblem: BatchSubproblem | None = None
+        self._suspects: list[int] = []  # the requirements that the last release failed
         self._rng = np.random.default_rng(0)
 
     def cuts(self, z: Floats, limit: WorkLimit) -> CutPool:
         """Cuts that ``z`` breaks. There are none only if it is safe."""
-        found: list[tuple[sparse.csr_array, float]] = []
-        if self._targets.size:
-            self._deviations = np.zeros((1, self._watched.size))
-            earlier, self._suspects = self._suspects, []
-            for attacker, cells in earlier:
-                found += self._attack(z, attacker, cells, limit)
-            found = found or self._attack(z, _PUBLIC, None, limit)
-            found = found or self._attack_from_inside(z, limit)
-        return CutPool.of(found, z.size)
+        if not self._requirements:
+            return CutPool.of([], z.size)
+        narrowed = self._requirements.narrowed(self._told(z) * self._grid.base)
+        subproblem = self._subproblem or BatchSubproblem(narrowed, self._grid.base, limit)
+        subproblem.pose(narrowed, limit)
+        self._subproblem, suspects = subproblem, self._suspects
+        found = self._separate(z, subproblem, suspects)
+        return CutPool.of(found or self._separate(z, subproblem, range(len(narrowed))), z.size)
 
-    def _attack_from_inside(
-        self, z: Floats, limit: WorkLimit
+    def _separate(
+        self, z: Floats, subproblem: BatchSubproblem, wanted: Iterable[int]
     ) -> list[tuple[sparse.csr_array, float]]:
-        """Half of the insiders, pooled, are cleared at once for the cells of the other half."""
-        insiders = self._problem.attackers
-        levels = np.array(aims(self._problem, _PUBLIC)[1])[:, self._targets] / self._grid.base
-        for bit in range(len(insiders).bit_length() if len(insiders) > _FEW_INSIDERS else 0):
-            for side in (0, 1):
-                pool = [one for k, one in enumerate(insiders) if (k >> bit) % 2 == side]
-                slack = np.minimum(self._knowledge(pool), self._told(z))
-                goals = _goals(levels, slack[:, self._targets])
-                known = np.concatenate([_PUBLIC.cells, *(one.cells for one in pool)])
-                reached = self._reached(slack, known, self._targets)
-                self._harvest(slack, self._targets, goals, reached, limit)
+        """Ask the public first, and the insiders only if it finds nothing."""
+        witnesses = Witnesses(subproblem.requirements, wanted)
         found: list[tuple[sparse.csr_array, float]] = []
-        for insider in insiders:
-            if len(found) < _MOST_CUTS:
-                found += self._attack(z, insider, None, limit)
-        return found
-
-    def _attack(
-        self, z: Floats, attacker: Attacker, cells: Ints | None, limit: WorkLimit
-    ) -> list[tuple[sparse.csr_array, float]]:
-        limit.check()
-        targets, all_levels = aims(self._problem, attacker)
-        cells = targets if cells is None else cells
-        levels = np.array([level[cells] for level in all_levels]) / self._grid.base
-        known = self._knowledge([attacker])
-        slack = np.minimum(known, self._told(z))
-        reached = self._reached(slack, attacker.cells, cells)
-        self._harvest(slack, cells, _goals(levels, slack[:, cells]), reached, limit)
-        found, failed = [], []
-        for k in np.flatnonzero(_short(reached, levels).any(axis=0)):
-            prices = np.zeros((2, z.size))
-            for side in (0, 1):
-                if _short(reached[:, [k]], levels[:, [k]])[[side, 2]].any():
-                    prices[side] = self._farthest(slack, cells[k], side, limit)
-                    self._credit(reached, cells)
-            short = _short(reached[:, [k]], levels[:, [k]])[:, 0]
-            for demand in np.flatnonzero(short):
-                used = prices if demand == 2 else prices[[demand]]
-                row, least = self._cut(z, known, used, levels[demand, k])
-                if (row @ z)[0] < least - _TOLERANCE:  # else the shortfall is rounding error
-                    margin = 0.0 if self._grid.whole else self._deviator.error
-                    found.append((row, least + margin))
-            failed += [cells[k]] * bool(short.any())
-            if len(found) >= _MOST_CUTS:
+        self._suspects, n_attackers = [], subproblem.requirements.n_attackers
+        for attacker in range(n_attackers):
+            if attacker == PUBLIC + 1 and found:
                 break
-        if failed:
-            self._suspects.append((attacker, np.array(failed)))
+            if attacker == PUBLIC + 1 and n_attackers > _FEW_INSIDERS + 1:
+                # Half of the insiders, pooled, are served at once for the cells of the other half.
+                for bit, side in np.ndindex(n_attackers.bit_length(), 2):
+                    pool = as_set((np.arange(n_attackers) >> bit) % 2 == side)
+                    subproblem.meet_in_batches(witnesses, pool, self._rng)
+            alone = 1 << attacker
+            if not reduce(operator.or_, witnesses.waiting.values(), 0) & alone:
+                continue
+            subproblem.meet_in_batches(witnesses, alone, self._rng)
+            for requirement in list(witnesses.waiting):
+                if not witnesses.waiting.get(requirement, 0) & alone:
+                    continue
+                deviations, slopes = blocking_slopes(
+                    subproblem, requirement, subproblem.slacks(alone)
+                )
+                if slopes:
+                    row, least = self._cut(z, requirement, attacker, slopes)
+                    if (row @ z)[0] < least - TOLERANCE:  # else the shortfall is rounding error
+                        margin = (
+                            2 * _INTERIOR_ERROR * (subproblem.interior and not self._grid.whole)
+                        )
+                        found.append((row, least + margin))
+                        self._suspects.append(requirement)
+                        witnesses.give_up(requirement)
+                if len(found) >= _MOST_CUTS:
+                    return found
+                if deviations:
+                    witnesses.accept(requirement, attacker, [d for d in deviations if d.cells.size])
         return found
-
-    def _harvest(
-        self, slack: Floats, cells: Ints, goals: Floats, reached: Floats, limit: WorkLimit
-    ) -> None:
-        """Push batches of cells towards their goals, in smaller batches as that stops paying."""
-        size = cells.size
-        while True:
-            waiting = reached < goals - _TOLERANCE
-            candidates = np.flatnonzero(waiting.any(axis=0))
-            size = min(size, candidates.size)
-            if size < 2:
-                return
-            batch = self._rng.permutation(candidates)[:size]
-            sides = (waiting[1, batch] & ~(waiting[0, batch] & (self._rng.random(size) < 0.5))) * 1
-            self._push(slack, cells[batch], sides, goals[sides, batch], limit)
-            self._credit(reached, cells)
-            if np.mean(reached[sides, batch] >= goals[sides, batch] - _TOLERANCE) < 0.3:
-                size //= 2
-
-    def _farthest(self, slack: Floats, cell: int, side: int, limit: WorkLimit) -> Floats:
-        """Take ``cell`` as far as it goes, and return what a unit of each cell's slack is worth."""
-        duals = self._push(slack, np.array([cell]), np.array([side]), slack[side, [cell]], limit)
-        prices = self._grid.matrix.T @ duals
-        prices[cell] += SIGNS[side, 0]
-        return np.where(np.abs(prices) > 1e-11, prices, 0.0)
-
-    def _push(
-        self, slack: Floats, cells: Ints, sides: Ints, goals: Floats, limit: WorkLimit
-    ) -> Floats:
-        deviation, duals = self._deviator.push(slack, cells, sides, goals, limit)
-        self._deviations = np.vstack([self._deviations, deviation[self._watched]])
-        return duals
 
     def _cut(
-        self, z: Floats, known: Floats, prices: Floats, level: float
+        self, z: Floats, requirement: int, attacker: int, slopes: list[Deviation]
     ) -> tuple[sparse.csr_array, float]:
-        """The priced slack must reach ``level``. It is concave in ``z``, so a line bounds it."""
-        grid = self._grid
-        worth = np.maximum(SIGNS[:, :, None] * prices, 0).sum(axis=1)
+        """The priced slack must reach the level. It is concave in ``z``, so a line bounds it."""
+        assert self._requirements is not None
+        grid, worth = self._grid, np.zeros((2, z.size))
+        known = np.array(self._requirements.slacks(attacker)) / grid.base
+        for cells, slope in slopes:
+            worth[:, cells] += np.maximum(_SENSES * slope, 0)
 
         def capacity(at: Floats) -> Floats:
             return (worth * np.minimum(known, self._told(at))).sum(axis=0)
 
         if grid.whole:
             step = np.where(z < grid.high, 1.0, -1.0)
-            slopes = (capacity(z + step) - capacity(z)) * step * (grid.low < grid.high)
+            row = (capacity(z + step) - capacity(z)) * step * (grid.low < grid.high)
         else:
-            slopes = (worth * SIGNS * (self._told(z) < known)).sum(axis=0)
-        slopes[np.abs(slopes) < 1e-11] = 0
-        return sparse.csr_array(slopes[None]), level - capacity(z).sum() + slopes @ z
+            row = (worth * _SENSES * (self._told(z) < known)).sum(axis=0)
+        row[np.abs(row) < 1e-11] = 0
+        level = self._requirements.level[requirement] / grid.base
+        return sparse.csr_array(row[None]), level - capacity(z).sum() + row @ z
 
     def _told(self, z: Floats) -> Floats:
-        return np.maximum(self._grid.reach + SIGNS * (z - self._grid.truth), 0)
-
-    def _knowledge(self, attackers: list[Attacker]) -> Floats:
-        known = self._prior.copy()
-        for one in attackers:
-            own = self._distances(one.cells, one.lower, one.upper)
-            known[:, one.cells] = np.minimum(known[:, one.cells], own)
-        return known
-
-    def _distances(self, cells: Ints | slice, lower: Floats, upper: Floats) -> Floats:
-        values = self._problem.values[cells]
-        return np.maximum([values - lower, upper - values], 0) / self._grid.base
-
-    def _reached(self, slack: Floats, known: Ints, cells: Ints) -> Floats:
-        """How far ``cells`` go in the deviations so far that fit the slack of those ``known``."""
-        seen = self._deviations[:, self._place[known]]
-        fits = (SIGNS[:, :, None] * seen <= slack[:, None, known] + _TOLERANCE).all(axis=(0, 2))
-        usable = self._deviations[np.ix_(fits, self._place[cells])]
-        return np.array([-usable.min(axis=0), usable.max(axis=0)])
-
-    def _credit(self, reached: Floats, cells: Ints) -> None:
-        np.maximum(reached, SIGNS * self._deviations[-1, self._place[cells]], out=reached)
-
-
-def _goals(levels: Floats, slack: Floats) -> Floats:
-    """Distances down and up that hold all three levels, the sliding one shared out by slack."""
-    goals = np.minimum(levels[:2], slack)
-    spare = slack - goals
-    lacking = np.maximum(levels[2] - goals.sum(axis=0), 0)
-    return goals + spare * np.minimum(lacking / np.maximum(spare.sum(axis=0), _TOLERANCE), 1)
-
-
-def _short(reached: Floats, levels: Floats) -> Mask:
-    return np.vstack([reached, reached.sum(axis=0)]) < levels - _TOLERANCE
+        """The slacks, in bases, that the release ``z`` alone leaves."""
+        return np.maximum(self._grid.reach + _SENSES * (z - self._grid.truth), 0)
