@@ -195,9 +195,9 @@ def test_declared_categories(firms):
     tabulator = Tabulator("kind", "size", categories=categories).set_output(transform="pandas")
     frame = tabulator.fit_transform(firms)
     assert frame.index.tolist() == ["z", "y", "x", "(missing)", "All"]
-    assert frame.attrs == {"privlearn.labels": "declared"}
+    assert frame.attrs == {"privlearn.labels": "declared", "privlearn.totals": "All"}
     partly = Tabulator("kind", "town", categories={"kind": ["x", "y"]}).transform(firms)
-    assert partly.attrs == {"privlearn.labels": "observed"}
+    assert partly.attrs == {"privlearn.labels": "observed", "privlearn.totals": "All"}
     with pytest.raises(DataError, match="'kind' has the code 'y', not among"):
         Tabulator("kind", categories={"kind": ["x"]}).transform(firms)
 

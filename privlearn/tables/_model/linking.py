@@ -13,12 +13,14 @@ from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Ints
 from privlearn._core.margins import sums_agree
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model.axis import Axis, combine, make_labels
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.crosstab import as_table, is_several
-from privlearn.tables._model.hierarchy import Hierarchy, find_codes
+from privlearn.tables._model.hierarchy import Hierarchy, by_variable, find_codes
+from privlearn.tables._model.nesting import Part, nested_sums
+from privlearn.tables._model.provenance import recall
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Attacker
 
@@ -28,6 +30,7 @@ _STRICTEST = {
     "sensitive": np.logical_or,
     "safe": np.logical_or,
     "must_publish": np.logical_or,
+    "remainders": np.logical_or,
     "lpl": np.fmax,
     "upl": np.fmax,
     "spl": np.fmax,
@@ -41,6 +44,7 @@ def link(
     nested_in: Any = None,
     sources: Any = None,
 ) -> Table:
+    """The linked table. ``sources`` are the frames that ``given`` was read from, if any."""
     if not is_several(given):
         raise ParameterError("Table.link takes a list or dict of crosstabs or Tables.")
     parts = dict(given if isinstance(given, Mapping) else enumerate(given))
@@ -58,12 +62,25 @@ def link(
     if differ.any():
         cells = listing(labels[np.unique(cell[differ])], 8)
         raise DataError(
-            f"The tables differ in their shared cell(s) {cells}. "
+            f"The tables differ in their shared cells: {cells}. "
             "Linked tables must cover the same population. If one covers only a part, join them "
             "into one crosstab with a variable for that part and the rest."
         )
     merge = sparse.csr_array((np.ones(len(cell)), (np.arange(len(cell)), cell)))
-    matrix = _distinct_rows(sparse.block_diag([table.matrix for table in tables]) @ merge)
+    declared = None
+    if nested_in is not None:
+        given_trees = by_variable(nested_in, list(codes), "nested_in")
+        declared = {name: Hierarchy.of(tree) for name, tree in given_trees.items()}
+    frames = sources.values() if isinstance(sources, Mapping) else sources or parts.values()
+    pieces = [_part(*own, codes) for own in zip(spans, places, frames, strict=True)]
+    between, said = nested_sums(pieces, values, declared)
+    within = sparse.block_diag([table.matrix for table in tables]) @ merge
+    matrix = _distinct_rows(sparse.vstack([within, *between]))
+    reading = [
+        f"{counted(len(tables), 'table')} of one population, linked by the names of variables.",
+        *said,
+        *(f"Table {k!r}: {line}" for k, t in zip(keys, tables, strict=True) for line in t.reading),
+    ]
 
     def merged(arrays: list[Any], choose: np.ufunc) -> Any:
         stacked = np.concatenate(arrays)
@@ -87,6 +104,7 @@ def link(
         ],
         contributions=_contributions(tables, first),
         kind=tables[0].kind,
+        reading=reading,
         assessed=all(table.assessed for table in tables),
         publish_zeros=any(table.publish_zeros for table in tables),
     )
@@ -102,6 +120,11 @@ def _check_alike(tables: list[Table]) -> None:
         raise ParameterError(
             "Only tables with named variables can be linked, and all in one call. A table of "
             "plain cells, or one that is linked already, cannot."
+        )
+    if any(table.rhs.any() for table in tables):
+        raise DataError(
+            "Counts of distinct contributors who are in several cells do not add up, and cannot be "
+            "linked. Make one table of all the variables instead."
         )
     if len({(table.kind, table.contributions is None) for table in tables}) > 1:
         raise DataError(
@@ -154,8 +177,7 @@ def _identify(
     for axes in spans:
         own.append(_in_shared_codes(combine([axis.lines for axis in axes]), axes, codes))
         names.append(_in_shared_codes(combine([axis.aliases for axis in axes]), axes, codes))
-        lines = combine([axis.alias_lines[:, None] for axis in axes])
-        owners.append(offset + np.ravel_multi_index(tuple(lines.T), [len(axis) for axis in axes]))
+        owners.append(offset + _named_cells(axes))
         offset += len(own[-1])
     name = offset + np.unique(np.concatenate(names), axis=0, return_inverse=True)[1].ravel()
     size = name.max() + 1
@@ -163,6 +185,27 @@ def _identify(
     component = connected_components(graph, directed=False)[1][:offset]
     _, first, cell = np.unique(component, return_index=True, return_inverse=True)
     return cell, first, np.concatenate(own)[first]
+
+
+def _named_cells(axes: tuple[Axis, ...]) -> Ints:
+    """The cell that each combination of the axes' aliases names."""
+    lines = combine([axis.alias_lines[:, None] for axis in axes])
+    return np.asarray(np.ravel_multi_index(tuple(lines.T), [len(axis) for axis in axes]))
+
+
+def _part(
+    axes: tuple[Axis, ...], place: Ints, frame: Any, codes: dict[Hashable, list[Hashable]]
+) -> Part:
+    variables = [pair for axis in axes for pair in zip(axis.names, axis.hierarchies, strict=True)]
+    names = combine([axis.aliases for axis in axes])
+    trees = {name: tree for name, tree in variables if name is not None}
+    own = {name: at for (name, _), at in zip(variables, names.T, strict=True)}
+    shared = {name: _shared_positions(codes[name], tree) for name, tree in trees.items()}
+    return Part(trees, own, shared, place[_named_cells(axes)], recall(frame) or recall(axes[0]))
+
+
+def _shared_positions(codes: list[Hashable], tree: Hierarchy) -> Ints:
+    return np.r_[0, 1 + find_codes(codes[1:], tree.codes[1:])]
 
 
 def _in_shared_codes(
@@ -173,7 +216,7 @@ def _in_shared_codes(
     variables = [pair for axis in axes for pair in zip(axis.names, axis.hierarchies, strict=True)]
     for positions, (name, tree) in zip(tuples.T, variables, strict=True):
         if name is not None:
-            at = np.r_[0, 1 + find_codes(codes[name][1:], tree.codes[1:])]
+            at = _shared_positions(codes[name], tree)
             shared[:, list(codes).index(name)] = at[positions]
     return shared
 

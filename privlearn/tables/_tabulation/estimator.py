@@ -12,6 +12,7 @@ import pandas as pd
 
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame
+from privlearn._core.origin import LABELS, TOTALS, Origin
 from privlearn._core.report import Figure, Report
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import DataError, ParameterError
@@ -21,6 +22,7 @@ from privlearn.tables._model.crosstab import MARGINS_NAME, as_table
 from privlearn.tables._model.grid import crosstab_layout
 from privlearn.tables._model.hierarchy import by_variable
 from privlearn.tables._model.layout import backend_of
+from privlearn.tables._model.provenance import recall, remember
 from privlearn.tables._model.table import Table
 from privlearn.tables._tabulation.building import cell_contents, make_axis
 from privlearn.tables._tabulation.codes import classify
@@ -124,7 +126,8 @@ class Tabulator(TableTransformer):
     def tabulate(self, X: Any) -> Table:
         """The ``Table`` of the records ``X``, whatever ``output`` says."""
         recipe, split = self._recipe(Frame.of(X))
-        return self._build(tally(X, recipe), recipe, split, backend_of(X))
+        table = self._build(tally(X, recipe, traced=True), recipe, split, backend_of(X))
+        return self._with_origin(table, records=X)
 
     def transform_chunks(self, chunks: Chunks) -> Any:
         """Like ``transform``, for records that are read in pieces.
@@ -135,7 +138,8 @@ class Tabulator(TableTransformer):
         head = chunks.head()
         recipe, split = self._recipe(Frame.of(head, allow_empty=True))
         total = chunks.reduce(partial(_tally_chunk, recipe), merge)
-        return self._output(self._build(total, recipe, split, backend_of(head)))
+        table = self._build(total, recipe, split, backend_of(head))
+        return self._output(self._with_origin(table, chunks=chunks))
 
     def score(self, X: Any, y: Any = None) -> float:
         """0, the best score of a table estimator: no cell is hidden or changed."""
@@ -160,6 +164,12 @@ class Tabulator(TableTransformer):
                 "Labels that are not declared come from the data, and show which codes occur.",
             ),
         )
+
+    def _with_origin(self, table: Table, **source: Any) -> Table:
+        """Noise needs the records again, to limit what each person adds to declared cells."""
+        if self.categories:
+            vars(table)["_origin"] = Origin(self.get_params(), **source)
+        return table
 
     def _read(self, X: Any) -> Table:
         return self.tabulate(X)
@@ -258,6 +268,7 @@ class Tabulator(TableTransformer):
         )
         table._layouts = {None: replace(layout, floating=tally.decimals != 0)}
         table = table.replace(publish_zeros=True)
+        remember(axes[0], tally.provenance)
         return table.replace(reading=describe(table, recipe, split, self.margins))
 
     def _output(self, table: Table) -> Any:
@@ -269,9 +280,11 @@ class Tabulator(TableTransformer):
         if not (declared and pandas) and table.labels.nlevels > 3 and len(table) > MAX_READ_BACK:
             return table
         frame = table.to_frame()
+        remember(frame, recall(table._layouts[None].axes[0]))
         if isinstance(frame, pd.DataFrame):
-            frame.attrs["privlearn.labels"] = "declared" if declared else "observed"
+            frame.attrs[LABELS] = "declared" if declared else "observed"
             total = table._layouts[None].axes[0].hierarchies[0].total
+            frame.attrs[TOTALS] = total if self.margins else False
             if self.margins and total != "All":
                 frame.attrs[MARGINS_NAME] = total
             if declared:  # whether a frame comes out must not depend on the data then

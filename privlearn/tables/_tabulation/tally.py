@@ -16,6 +16,7 @@ from privlearn.exceptions import DataError, DataTypeError
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
+from privlearn.tables._model.provenance import Provenance, reference
 from privlearn.tables._tabulation.largest import Largest, largest_by
 
 RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
@@ -71,9 +72,10 @@ class Tally:
     sums: Floats
     largest: Largest | None
     decimals: int | None
+    provenance: Provenance | None = None
 
 
-def tally(data: Any, recipe: Recipe) -> Tally:
+def tally(data: Any, recipe: Recipe, *, traced: bool = False) -> Tally:
     frame = Frame.of(data)
 
     def column(key: Any, parameter: str) -> pd.Series:
@@ -118,8 +120,16 @@ def tally(data: Any, recipe: Recipe) -> Tally:
     largest = None
     if recipe.values is not None and ids is None:
         largest = largest_by(group, np.abs(x), w, (len(first), recipe.n_largest))
+    names, provenance = [variable.name for variable in variables], None
+    if traced:
+        rows = keys if recipe.frequency is None else keys[n > 0]
+        own = {
+            names[k]: rows[:, k].astype(np.min_scalar_type(len(codes[k])))
+            for k in range(len(recipe.variables))
+        }
+        provenance = Provenance(reference(data), dict(zip(names, codes, strict=True)), own)
     return Tally(
-        [variable.name for variable in variables],
+        names,
         list(codes),
         [_order(variable) for variable in variables],
         keys[first],
@@ -127,6 +137,7 @@ def tally(data: Any, recipe: Recipe) -> Tally:
         sums,
         largest,
         _product_decimals(decimals_of(x), decimals_of(w)),
+        provenance,
     )
 
 

@@ -1,0 +1,57 @@
+"""Which codes each record had, so that tables of the same records can be related exactly.
+
+This is kept beside the tables and frames, so that no copy, pickle or release holds any of it.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from privlearn._core.arrays import Ints
+
+_KNOWN: dict[int, Provenance] = {}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Provenance:
+    """A weak reference to the records, and each variable's codes with each record's position."""
+
+    records: Any
+    codes: dict[Hashable, list[Hashable]]
+    positions: dict[Hashable, Ints]
+
+    def same_rows(self, other: Provenance) -> bool:
+        """Whether both are of the same records in the same order."""
+        own, theirs = self.positions, other.positions
+        if len({len(at) for at in (*own.values(), *theirs.values())}) > 1:
+            return False
+        shared = [name for name in own if name in theirs]
+        if not all(np.array_equal(own[name], theirs[name]) for name in shared):
+            return False
+        # A column that the records are sorted by would agree in any case.
+        return (self.records is not None and self.records is other.records) or any(
+            np.count_nonzero(np.diff(own[name])) > 20 + 2 * len(self.codes[name]) for name in shared
+        )
+
+
+def remember(holder: Any, provenance: Provenance | None) -> None:
+    """Keep ``provenance`` for as long as ``holder``, a frame or a table's first axis, lives."""
+    if provenance is not None:
+        _KNOWN[id(holder)] = provenance
+        weakref.finalize(holder, _KNOWN.pop, id(holder), None)
+
+
+def recall(holder: Any) -> Provenance | None:
+    return _KNOWN.get(id(holder))
+
+
+def reference(records: Any) -> Any:
+    try:
+        return weakref.ref(records)
+    except TypeError:
+        return None
