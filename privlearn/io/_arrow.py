@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from privlearn._core.frames import Frame
-from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, DataTypeError
 
 LEVEL_JOINT = " / "
+LABELS_ONCE = "privlearn.labels_once"
+"""Set in a frame's ``attrs`` if its file wrote each outer row label once for its group."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,16 +44,25 @@ class Sheet:
         names = [LEVEL_JOINT.join(filter(None, parts)) for parts in zip(*self.header, strict=True)]
         for k in range(self.n_labels):
             names[k] = names[k] or f"level_{k}"
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise DataError(f"More than one column would be called {listing(repeated)}. Rename it.")
+        first: dict[str, int] = {}
+        for k, name in enumerate(names):
+            if first.setdefault(name, k) != k:
+                raise DataError(
+                    f"Columns {first[name] + 1} and {k + 1} would have the same name. Rename one."
+                )
         return names
 
     def __len__(self) -> int:
         return len(self.columns[0])
 
 
-def to_sheet(data: Any, index: bool | None = None, *, crosstab: bool = False) -> Sheet:
-    """``index=None`` writes a pandas index unless it is only unnamed row numbers."""
+def to_sheet(
+    data: Any, index: bool | None = None, *, crosstab: bool = False, like: Any = None
+) -> Sheet:
+    """``index=None`` writes a pandas index unless it is only unnamed row numbers.
+
+    ``like`` is the crosstab that ``data`` was made from, whose way with row labels is kept.
+    """
     if hasattr(type(data), "published"):
         data, crosstab = data.published, True
     if hasattr(data, "to_problem"):
@@ -79,9 +88,23 @@ def to_sheet(data: Any, index: bool | None = None, *, crosstab: bool = False) ->
     if not index:
         return Sheet(header, columns, 0, crosstab)
     labels = [to_arrow(pd.Series(rows.get_level_values(k))) for k in range(rows.nlevels)]
+    if any(getattr(frame, "attrs", {}).get(LABELS_ONCE) for frame in (data, like)):
+        labels = _once_per_group(labels)
     corner = [[""] * rows.nlevels] * (len(header) - 1) + [list(map(_spell, rows.names))]
     header = [left + right for left, right in zip(corner, header, strict=True)]
     return Sheet(header, labels + columns, rows.nlevels, crosstab)
+
+
+def _once_per_group(levels: list[pa.ChunkedArray]) -> list[pa.ChunkedArray]:
+    """Leave an outer label blank where it is that of the row above, and an inner one follows."""
+    if not all(is_text(level.type) for level in levels):
+        return levels
+    texts = np.array([level.fill_null("").to_pylist() for level in levels], dtype=object)
+    same = np.zeros(texts.shape, dtype=bool)
+    same[:, 1:] = np.logical_and.accumulate(texts[:, 1:] == texts[:, :-1])
+    same[-1] = False
+    same[:-1] &= np.logical_or.accumulate(texts[:0:-1] != "")[::-1]
+    return [pa.chunked_array([pa.array(level, pa.string())]) for level in np.where(same, "", texts)]
 
 
 def to_arrow(column: pd.Series) -> pa.ChunkedArray:

@@ -15,7 +15,7 @@ from privlearn.io._grid import Grid
 from privlearn.io._options import caution
 from privlearn.io._spelling import anywhere, matches
 
-TYPES = ("auto", "number", "text", "code", "any")
+TYPES = ("auto", "number", "text", "code", "any", "integer", "boolean", "date")
 
 _MOST_LABELS = 1000
 _ORDINARY = r"^-?(?:0|[1-9]\d{0,14})(?:\.\d+)?$"
@@ -70,8 +70,8 @@ class Profile:
         The first line with a point in a number, and the first with a comma.
     """
 
-    def __init__(self, name: str, wanted: str, date_format: str | None) -> None:
-        self.name, self.wanted = name, wanted
+    def __init__(self, title: str, wanted: str, date_format: str | None) -> None:
+        self.title, self.wanted = title, wanted
         self.misfit: dict[str, int] = {}
         self.marked: dict[str, int] = {}
         self.numbers = self.words = 0
@@ -171,7 +171,7 @@ class Profile:
         if mark in self.misfit:
             line = self._first_word or self.misfit[mark]
             what = "a number" if self.words else f"a number with the decimal mark {mark!r}"
-            raise grid.error(line, f"the value of {self.name!r} is not {what}. Correct it.")
+            raise grid.error(line, f"the value of {self.title} is not {what}. Correct it.")
         kind = pa.int64() if self._whole[mark] else pa.float64()
         respelled = self._respelled or (mark == "," and bool(self.marked))
         return Conversion(kind, mark if respelled else None, gaps=self._gaps)
@@ -189,7 +189,7 @@ class Profile:
                 return None
             if "." not in shown:
                 caution(
-                    grid.about(line, f"{self.name!r} was read as numbers with a decimal comma. ")
+                    grid.about(line, f"{self.title} was read as numbers with a decimal comma. ")
                     + 'Confirm it with decimal=",", or state the column\'s type with types=.'
                 )
                 return ","
@@ -200,7 +200,7 @@ class Profile:
         if self.wanted == "any":
             return None
         sign = "point" if "." in self.marked else "comma"
-        doubt = f"the {sign} in the numbers of {self.name!r} could mark decimals or thousands."
+        doubt = f"the {sign} in the numbers of {self.title} could mark decimals or thousands."
         if usual and not shown and "." not in self.misfit:
             caution(
                 grid.about(line, f'{doubt} It was read as thousands: confirm with decimal=".".')
@@ -215,7 +215,7 @@ class Profile:
                 return None
             raise grid.error(
                 self._first_word,
-                f"the dates of {self.name!r} could have the day or the month first. Give "
+                f"the dates of {self.title} could have the day or the month first. Give "
                 f'date_format="{forms[0]}" or date_format="{forms[1]}".',
             )
         zone = "UTC" if True in self._zones else None
@@ -254,7 +254,7 @@ class Profile:
         mostly = self.numbers + self._with_units >= max(self.words - self._with_units, 1)
         if mostly and len(self.misfit) == 2 and self.wanted == "auto" and not self._code:
             line = self._first_word or max(self.misfit.values())
-            problem = f"{self.name!r} mostly holds numbers, but not here, so it was read as text."
+            problem = f"{self.title} mostly holds numbers, but not here, so it was read as text."
             caution(grid.about(line, f"{problem} {_TYPE_FIX}"))
         seen: dict[str, tuple[str, int]] = {}
         for text, line in (self._labels or {}).items():
@@ -263,7 +263,7 @@ class Profile:
             other, other_line = seen.setdefault(key, (label, line))
             if other != label and key:
                 problem = (
-                    f"the value of {self.name!r} differs from that in {grid.unit} {other_line} "
+                    f"the value of {self.title} differs from that in {grid.unit} {other_line} "
                     "only in case, spacing, width or a final point. They count as two categories."
                 )
                 caution(grid.about(line, problem))

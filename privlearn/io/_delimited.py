@@ -10,21 +10,24 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
 from functools import reduce
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.exceptions import FileFormatError
-from privlearn.io._encoding import find_encoding, opened
-from privlearn.io._grid import PADDING, TOP_ROWS, Grid, Row, make_block
+from privlearn.io._encoding import OR_WESTERN, find_encoding, opened, stated_encoding
+from privlearn.io._grid import COMMENT, PADDING, TOP_ROWS, Grid, Row, indent_of, make_block
 from privlearn.io._options import Options
+from privlearn.io._spelling import folded
 
 BLOCK_CHARACTERS = 1 << 21
 _SEPARATORS = ",;\t|"
@@ -35,30 +38,41 @@ _QUOTE_FIX = 'Close the quote, and write a quote inside text as "".'
 class DelimitedGrid(Grid):
     unit = "line"
 
-    def __init__(self, path: Path, options: Options) -> None:
-        self.path, self._trusts_quotes = path, options.line_breaks
-        self._encoding = options.encoding or find_encoding(path)
-        skipped = (options.header_row or 1) - 1
-        with opened(path, self._encoding) as file:
+    def __init__(
+        self, path: Path, options: Options, named: Collection[str] = (), infer: bool = True
+    ) -> None:
+        """Without ``infer``, all is settled by the header, which has the columns ``named``."""
+        self.path, self._trusts_quotes, self._infer = path, options.line_breaks, infer
+        self._encoding = options.encoding or (find_encoding if infer else stated_encoding)(path)
+        lenient = not (infer or options.encoding) and self._encoding.startswith("utf-8")
+        self._errors = OR_WESTERN if lenient else "strict"
+        skipped, stated = (options.header_row or 1) - 1, options.header_row is not None
+        with self._opened() as file:
             top = list(islice(file, skipped + TOP_ROWS))
         declared = _DECLARATION.fullmatch(top[0]) if top else None
         self._start = 2 if declared else 1
         if declared:
             options = Options(separator=options.separator or declared[1])
-        self._separator = options.separator or self._find_separator(top[skipped:])
+        top = top[skipped:] if infer else _header_line(top[skipped:], () if stated else named)
+        self._separator = options.separator or self._find_separator(top)
+        if infer and not (options.separator or stated):
+            self._check_not_fixed_width(top)
         self.usual_decimal = "." if self._separator == "," else None
         mark = rf"\x{ord(self._separator):02x}"
         field = rf'(?:"(?:[^"\n]|"")*"|[^"\n{mark}]*)'
         self._well_formed = rf"\A(?:{field}(?:{mark}{field})*\n)*\z"
 
+    def _opened(self) -> AbstractContextManager[Any]:
+        return opened(self.path, self._encoding, self._errors)
+
     def rows(self) -> Iterator[Row]:
-        with opened(self.path, self._encoding) as file:
+        with self._opened() as file:
             lines = chain([file.readline().removeprefix("\ufeff")], file)
             parsed = self._parse(islice(lines, self._start - 1, None), self._start)
             yield from (row for row, _ in parsed if any(row.cells))
 
     def blocks(self, first: int, width: int, least: int) -> Iterator[pa.Table]:
-        with opened(self.path, self._encoding) as file:
+        with self._opened() as file:
             for _ in range(first - 1):
                 file.readline()
             while text := file.read(BLOCK_CHARACTERS) + file.readline():
@@ -68,7 +82,7 @@ class DelimitedGrid(Grid):
                 if block is None:
                     rows = []
                     for row, following in self._parse(chain(io.StringIO(text), file), first):
-                        if any(row.cells):
+                        if any(row.cells) or self._is_empty_record(row, least):
                             rows.append(row)
                         if following >= end:  # a quoted field may run past the block
                             end = following
@@ -76,6 +90,10 @@ class DelimitedGrid(Grid):
                     block = self.block(rows, width, least)
                 first = end
                 yield block
+
+    def _is_empty_record(self, row: Row, least: int) -> bool:
+        """Leaving out a record whose values are all missing would show in the number of rows."""
+        return not self._infer and len(row.cells) >= least
 
     def _parse(self, lines: Iterable[str], line: int) -> Iterator[tuple[Row, int]]:
         """Each row, blank ones too, with the number of the line that follows it."""
@@ -101,7 +119,9 @@ class DelimitedGrid(Grid):
                 return
             if len(taken) > 1:
                 self._check_quotes(taken, len(cells), line)
-            yield Row(line, [cell.strip(PADDING) for cell in cells]), line + len(taken)
+            start = (taken[0] or "").lstrip(self._separator).removeprefix('"')
+            indent = "" if self._separator == " " else indent_of(start)
+            yield Row(line, [cell.strip(PADDING) for cell in cells], indent), line + len(taken)
             line += len(taken)
             taken.clear()
 
@@ -113,8 +133,8 @@ class DelimitedGrid(Grid):
         if set(counts) == {width - 1} and sum(counts) > 2 and not self._trusts_quotes:
             raise self.error(
                 line,
-                f"a quote is opened and takes in the next {len(lines) - 1} line(s), which look "
-                f"like records. {_QUOTE_FIX} If the text is meant so, give line_breaks=True.",
+                f"a quote is opened and takes in {counted(len(lines) - 1, 'more line')}, with the "
+                f"look of records. {_QUOTE_FIX} If the text is meant so, give line_breaks=True.",
             )
 
     def _parse_quickly(
@@ -149,7 +169,24 @@ class DelimitedGrid(Grid):
         filled = reduce(pc.or_, (pc.not_equal(column, "") for column in columns))
         columns += [pa.repeat("", len(table))] * (width - len(columns))
         block = make_block(columns, pa.array(np.arange(first, end)), pa.repeat(False, len(table)))
-        return block if pc.all(filled).as_py() else block.filter(filled)
+        if pc.all(filled).as_py():
+            return block
+        return block.filter(filled) if self._infer else None
+
+    def _check_not_fixed_width(self, top: list[str]) -> None:
+        """Read as one column, each record would be a value, and the first would be the header."""
+        numbered = [(k, text.rstrip("\n")) for k, text in enumerate(top, 1) if text.strip()]
+        if len(numbered) < 2 or all(self._separator in text for _, text in numbered[:2]):
+            return
+        lines = [text for _, text in numbered if self._separator not in text]
+        spaced = sum(bool(re.search(r"\S  +\S|\S +[\d.]+ +[\d.]+$", text)) for text in lines)
+        even = len(set(map(len, lines))) == 1 and len(lines) == len(numbered)
+        if spaced > max(0.7 * len(numbered), 1) or (even and re.search(r"\d.*\d.*\d", lines[0])):
+            raise self.error(
+                numbered[0][0],
+                "there is no separator, and the columns seem to have fixed widths. Save the file "
+                'as CSV, or give separator="space" if spaces stand only between the values.',
+            )
 
     def _find_separator(self, top: list[str]) -> str:
         """The one that gives the most rows of one width."""
@@ -168,6 +205,19 @@ class DelimitedGrid(Grid):
 
     def _named_tsv(self) -> bool:
         return self.path.name.lower().removesuffix(".gz").endswith((".tsv", ".tab"))
+
+
+def _header_line(top: list[str], named: Collection[str]) -> list[str]:
+    """The first line that has all the names, or else the first that is no comment."""
+    lines = [line for line in top if line.strip(PADDING + _SEPARATORS)]
+    names = set(map(folded, named))
+    for line in lines if names else ():
+        for separator in _SEPARATORS:
+            with suppress(csv.Error):
+                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+                if names <= {folded(cell.strip(PADDING)) for cell in cells}:
+                    return [line]
+    return [line for line in lines if not line.lstrip("\ufeff").startswith(COMMENT)][:1]
 
 
 def _regularity(lines: list[str], separator: str) -> int:

@@ -17,15 +17,20 @@ LINE, SHORT = "line", "short"
 """A block is a table with a column of text for each of the file's, named by position, and these
 two: each row's number in the file, and whether it had too few fields."""
 
+COMMENT = ("# ", "```")
 TOP_ROWS = 200
 _BLOCK_CELLS = 400_000
 
 
 class Row(NamedTuple):
-    """One row that is not blank. Its cells have no padding, and an empty one is ""."""
+    """One row that is not blank. Its cells have no padding, and an empty one is "".
+
+    ``indent`` is the space before the first cell that holds anything.
+    """
 
     line: int
     cells: list[str]
+    indent: str = ""
 
     @property
     def filled(self) -> int:
@@ -62,7 +67,7 @@ class Grid(ABC):
 
     def block(self, rows: Iterable[Row], width: int, least: int) -> pa.Table:
         lines, short, padded = [], [], []
-        for line, cells in rows:
+        for line, cells, _ in rows:
             if len(cells) > width and any(cells[width:]):
                 raise self.error(
                     line,
@@ -81,6 +86,10 @@ class Grid(ABC):
 
     def about(self, line: int, problem: str) -> str:
         return f"{self.path}, {self.unit} {line}: {problem}"
+
+
+def indent_of(text: str) -> str:
+    return " " * (len(text) - len(text.lstrip(" \t\xa0\u2007\u3000")))
 
 
 def make_block(columns: list[pa.Array], lines: pa.Array, short: pa.Array) -> pa.Table:

@@ -6,14 +6,35 @@ import re
 from collections.abc import Collection, Sequence
 from itertools import islice, pairwise
 
-from privlearn._core.margins import is_total_word
 from privlearn.exceptions import FileFormatError, ParameterError
-from privlearn.io._grid import TOP_ROWS, Grid, Row
+from privlearn.io._grid import COMMENT, TOP_ROWS, Grid, Row
 from privlearn.io._options import caution
-from privlearn.io._spelling import DATE, MISSING_WORDS, is_number
+from privlearn.io._spelling import (
+    DATE,
+    MISSING_WORDS,
+    folded,
+    is_annotated,
+    is_figure,
+    is_number,
+    is_year,
+)
 
 _NOTE = re.compile(r"```|#\s|\*|©|(?:source|notes?|exported|generated)\b.*[: ]", re.IGNORECASE)
+_FOOTNOTE = re.compile(
+    r"[†‡§¹²³⁰-ⁿᵃ-ᶻ]|(?:\(?\w\)|\[[\w ]{1,8}\])(?:\s|$)|"
+    r"(?:quellen?|fuente|fonte|bron|källa|anmerkung\w*|footnotes?|nb|key)\s?:",
+    re.IGNORECASE,
+)
 _YEARS = range(1900, 2101)
+
+SECOND_TABLE = (
+    "this looks like the header of a second table. Save each table in a file of its own, or choose "
+    "one with header_row= and footer_rows=."
+)
+SIDE_BY_SIDE = (
+    "a second table seems to start in column {}, after an empty column. Save each table in a file "
+    "of its own, or remove the empty column if they are one."
+)
 
 
 def top_rows(grid: Grid, header_row: int | None) -> list[Row]:
@@ -32,6 +53,14 @@ def check_start(grid: Grid, rows: list[Row], header_row: int | None) -> None:
         raise FileFormatError(f"{grid.path} is empty. Check the export that made it.")
 
 
+def check_first_row(grid: Grid, header: Row, first_row: int) -> None:
+    if first_row <= header.line:
+        raise ParameterError(
+            f"first_row is {first_row}, but the header of {grid.path} is in {grid.unit} "
+            f"{header.line}. Name a {grid.unit} under it, or give header_row=."
+        )
+
+
 def skip_title(rows: list[Row], *, spanning: bool = False) -> list[Row]:
     """Drop titles, comments and export details from the start.
 
@@ -42,6 +71,8 @@ def skip_title(rows: list[Row], *, spanning: bool = False) -> list[Row]:
         first, following = next(cell for cell in row.cells if cell), rows[k + 1]
         lone = row.filled == 1 and (widest > 2 or (widest == 2 and bool(row.cells[0])))
         sparse = row.filled <= 2 and row.filled < widest - 1
+        if spanning and row.filled == 2 < following.filled and following.line > row.line + 1:
+            sparse = sparse or not any(map(is_figure, following.cells))  # a pivot table's filter
         if spanning and any(row.cells[1:]) and following.line == row.line + 1:
             heading = len(row.cells) >= len(following.cells) and following.filled > row.filled
             lone = sparse = sparse and not heading
@@ -73,6 +104,7 @@ def find_header(grid: Grid, rows: list[Row]) -> int:
     )
     if (
         (numbers and not (len(numbers) > 1 and are_labels(numbers)))
+        or any(is_flagged_value(header.cells[k]) for k in number_columns(body, len(header.cells)))
         or len(recurring) >= max(2, header.filled / 2)
         or 2 * len(set(recurring).intersection(numbers)) > len(numbers)
         or any(re.match(DATE, row.cell(header.cells.index(day))) for day in dates for row in body)
@@ -85,9 +117,48 @@ def find_header(grid: Grid, rows: list[Row]) -> int:
         )
     right_under = at > 0 and rows[at - 1].line == header.line - 1
     # With only text below it, a supposed title may be the name of one column that holds commas.
-    if right_under and (rows[at - 1].filled > 1 or not _number_columns(body, len(header.cells))):
+    if right_under and (rows[at - 1].filled > 1 or not number_columns(body, len(header.cells))):
         caution(grid.about(header.line, "this was taken for the header. If not, give header_row=."))
     return at
+
+
+def find_named_header(grid: Grid, rows: list[Row], named: Collection[str]) -> int:
+    """The first row that has all the ``named`` columns, or else the first that is no comment.
+
+    No row under it has a say.
+    """
+    for at, row in enumerate(rows if named else ()):
+        if set(named) <= set(map(folded, row.cells)):
+            return at
+    at = next((k for k, row in enumerate(rows) if not row.cells[0].startswith(COMMENT)), 0)
+    figures = [cell for cell in rows[at].cells if is_figure(cell)]
+    if figures and not (len(figures) > 1 and are_labels(figures)):
+        raise grid.error(
+            rows[at].line,
+            "this looks more like a record than like column names. Add a header, or say where it "
+            f"is, as in header_row={rows[at].line}.",
+        )
+    return at
+
+
+def check_one_table(grid: Grid, rows: list[Row]) -> None:
+    """Records on two sides of an empty column may be two lists, with no row in common."""
+    header = rows[0]
+    used = [k for k in range(len(header.cells)) if any(row.cell(k) for row in rows)]
+    for at, (before, after) in enumerate(pairwise(used), 1):
+        if after > before + 1 and min(at, len(used) - at) > 1 and header.cells[after]:
+            sides = [
+                [row.cell(k) for k in side] for side in (used[:at], used[at:]) for row in rows[1:]
+            ]
+            left, right = ({header.cells[k] for k in side} for side in (used[:at], used[at:]))
+            if (left & right) - {""} or any(not any(cells) for cells in sides):
+                raise grid.error(header.line, SIDE_BY_SIDE.format(after + 1))
+            caution(
+                grid.about(
+                    header.line, f"column {after} is empty, and both sides were read as one "
+                )
+                + "table. If they are two, save each in a file of its own."
+            )
 
 
 def are_labels(cells: Sequence[str]) -> bool:
@@ -105,14 +176,40 @@ def are_labels(cells: Sequence[str]) -> bool:
     return years or even or len(numbers) > 6
 
 
-def is_units_row(row: Row, below: list[Row]) -> bool:
-    """Whether ``row`` has words, and only where the rows below it have numbers."""
-    over_numbers = _number_columns(below, len(row.cells))
-    filled = [(k, cell) for k, cell in enumerate(row.cells) if cell]
+def is_subheader(header: Row, row: Row, below: list[Row]) -> bool:
+    """Whether ``row`` holds units, questions or other names for the columns, and is no record."""
+    filled = {k: cell for k, cell in enumerate(row.cells) if cell}
+    numeric = number_columns(below, len(row.cells))
+    if any(is_figure(cell) or re.match(DATE, cell) for cell in filled.values()):
+        return False
+    worded = {k: cell for k, cell in filled.items() if cell.lower() not in MISSING_WORDS}
+    if filled.keys() <= numeric:
+        return bool(worded) and (len(numeric) < len(row.cells) or len(filled) > 1)
+    columns = {k: [other.cell(k) for other in below if other.cell(k)] for k in filled}
+    if any(cell in columns[k] for k, cell in filled.items()):
+        return False
+    dated = {k for k, cells in columns.items() if cells and re.match(DATE, cells[-1])}
+    typed = {cell for k, cell in worded.items() if k in numeric | dated and len(cell) > 1}
+    asking = [
+        cell
+        for k, cell in worded.items()
+        if (cell.endswith("?") and len(cell) > 3)
+        or cell.startswith('{"')
+        or (len(header.cell(k)) > 2 and folded(header.cell(k)) in folded(cell).split())
+    ]
+    few = [cells for cells in columns.values() if 0 < 3 * len(set(cells)) <= len(cells)]
+    novel = len(few) > 1 and len(few) + len(typed) > 2
+    return len(typed) + len(asking) + (novel and bool(typed or asking)) > 1
+
+
+def is_another_header(row: Row, numeric: Collection[int]) -> bool:
+    """Whether ``row`` has only names, all different, and some where the records have numbers."""
+    names = [cell for cell in row.cells if cell]
     return (
-        (len(over_numbers) < len(row.cells) or len(filled) > 1)
-        and all(k in over_numbers and not is_number(cell) for k, cell in filled)
-        and not all(cell.lower() in MISSING_WORDS for _, cell in filled)
+        len(set(names)) == len(names) > 1
+        and not any(is_figure(name) or name.lower() in MISSING_WORDS for name in names)
+        and not _is_note(names[0])
+        and all(row.cell(k) for k in numeric if any(row.cells[k:]))
     )
 
 
@@ -121,38 +218,40 @@ def count_notes(rows: list[Row], short: Collection[int]) -> int:
     count = 0
     for k in range(len(rows) - 1, 0, -1):
         row = rows[k]
-        if not row.cells[0] or row.filled > 1 + (row.line in short) * len(row.cells):
+        first, worded = row.cells[0], _is_note(row.cells[0])
+        prose = not any(map(is_figure, row.cells[1:])) and any(" " in cell for cell in row.cells)
+        keyed = prose and row.filled == 2 < len(row.cells) and (worded or len(first) < 3)
+        split = row.line in short and (worded or prose)
+        if not first or not (row.filled == 1 or keyed or split):
             break
-        worded = bool(_NOTE.match(row.cells[0]))
-        if row.filled > 1 and not worded:
-            break
-        apart = len(row.cells) > 1 and row.line > rows[k - 1].line + 1
-        if worded or ((apart or row.line in short) and " " in row.cells[0]):
+        wide = len(row.cells) > 1 or row.line in short
+        apart = wide and row.line > rows[k - 1].line + 1
+        if (worded and (wide or _NOTE.match(first))) or (
+            prose and (apart or (row.line in short and row.filled == 1))
+        ):
             count = len(rows) - k
     return count
 
 
-def may_be_totals(row: Row, above: list[Row]) -> bool:
-    """Whether ``row`` has numbers, and no text but a word for a total."""
-    words = [cell for cell in row.cells if cell and not is_number(cell)]
-    if len(words) == row.filled or len(words) > 1:
-        return False
-    if words:
-        return is_total_word(words[0].rstrip(":"))
-    over_numbers = _number_columns(above, len(row.cells))
-    return any(other.cell(k) for k in set(range(len(row.cells))) - over_numbers for other in above)
+def _is_note(text: str) -> bool:
+    return bool(_NOTE.match(text) or _FOOTNOTE.match(text))
+
+
+def is_flagged_value(text: str) -> bool:
+    """A year with a footnote mark, or a name such as 1a, may head a column."""
+    return is_annotated(text) and not is_year(text[:4]) and not text.isalnum()
 
 
 def _has_groups_over_names(upper: Row, lower: Row, body: list[Row]) -> bool:
     if any(map(is_number, lower.cells)) or lower.filled < upper.filled:
         return False
-    over_numbers = _number_columns(body, len(lower.cells))
+    over_numbers = number_columns(body, len(lower.cells))
     names = [cell for cell in upper.cells if cell]
     incomplete = lower.filled > upper.filled or len(set(names)) < len(names)
     named = [lower.cells[k].lower() not in ("", "-", "?", *MISSING_WORDS) for k in over_numbers]
     return incomplete and bool(named) and all(named)
 
 
-def _number_columns(rows: list[Row], width: int) -> set[int]:
+def number_columns(rows: list[Row], width: int) -> set[int]:
     columns = ([row.cell(k) for row in rows if row.cell(k)] for k in range(width))
     return {k for k, cells in enumerate(columns) if 2 * sum(map(is_number, cells)) > len(cells)}

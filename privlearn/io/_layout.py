@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from privlearn._core.margins import is_total_word
 from privlearn.exceptions import FileFormatError
 from privlearn.io._grid import Grid, Row
-from privlearn.io._header import are_labels
-from privlearn.io._options import caution
-from privlearn.io._spelling import as_label, is_number
+from privlearn.io._header import are_labels, is_flagged_value
+from privlearn.io._options import Options, caution
+from privlearn.io._spelling import as_label, is_figure, is_marker, is_number
+from privlearn.io._stacking import check_not_stacked, first_unexplained_repeat
 
 Label = tuple[str, ...]
 
 _MOST_LEVELS = 6
 _LIMIT = re.compile(r"[\[(<>≤≥].*\d.*")
-_MARKER = re.compile(r"\W+|\[.*\]|[xcsd]|n/?a|suppressed|redacted|hidden", re.IGNORECASE)
 _RECORDS_FIX = "If the rows are records, tabulate them; otherwise give label_columns=."
 
 
@@ -28,43 +28,66 @@ class Layout:
     column_names: list[str | None]
     rows: list[Label]
     columns: list[Label]
+    head: list[Row]
     body: list[Row]
 
 
-def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, stated_header: bool) -> Layout:
+def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, options: Options) -> Layout:
     """``rows`` start at the header, and are all of one width.
 
     Values that were taken for labels would be published as they are, so doubt is an error.
     """
-    width = len(rows[0].cells)
+    width, first = len(rows[0].cells), options.first_row
     if len(rows) < 2 or width <= (1 if n_labels is None else n_labels):
         raise FileFormatError(
-            f"{grid.path} is not a crosstab: it needs a header, row labels and a column of numbers."
+            grid.about(
+                rows[0].line, "this is not a crosstab, which needs a header, row labels and "
+            )
+            + "a column of numbers."
         )
     if n_labels is None and _has_labels_last(rows):
         caution(grid.about(rows[0].line, "the last column was taken for the row labels."))
-        rows = [Row(line, [cells[-1], *cells[:-1]]) for line, cells in rows]
+        rows = [Row(line, [cells[-1], *cells[:-1]]) for line, cells, _ in rows]
+    repeat = None
     for n in range(1, min(width, _MOST_LEVELS + 1)) if n_labels is None else [n_labels]:
-        layout = _arrange(rows, n)
+        layout = _arrange(rows, n, first)
         if n_labels is None and n > 1 and not _could_be_level(layout, n - 1):
             break
-        merged = any(not row.cells[0] for row in layout.body) and _is_worded(layout.body, n)
-        if len(set(layout.rows)) == len(layout.rows) or not n:
-            if merged and n_labels is None:
-                continue
+        # Where labels repeat or are left blank, a column of words beside them holds more labels.
+        open_ended = len(set(layout.rows)) < len(layout.rows) or any(
+            not row.cells[0] or not any(row.cells[n:]) for row in layout.body
+        )
+        open_ended = open_ended or _has_sublabels(layout.body, n)
+        if n_labels is None and open_ended and _is_worded(layout.body, n):
+            continue
+        check_not_stacked(grid, layout.head, layout.body, n, options.footer_rows is None)
+        found = first_unexplained_repeat(layout.rows, layout.body, n) if n else None
+        if found is None:
             if n_labels is None:
                 _check_row_labels(grid, layout)
-            _check_column_labels(grid, layout, rows[0], stated_header)
-            return layout
-    layout = _arrange(rows, n_labels or 1)
-    first: dict[Label, int] = {}
-    repeats = (
-        r
-        for label, r in zip(layout.rows, layout.body, strict=True)
-        if first.setdefault(label, r.line) != r.line
-    )
-    line = next(repeats, layout.body[0]).line
+            _check_column_labels(grid, layout, rows[0], bool(options.header_row))
+            return _indented(layout)
+        repeat = repeat or found
+    line = (repeat or rows[1]).line
     raise grid.error(line, f"the row label repeats, so this is not a crosstab. {_RECORDS_FIX}")
+
+
+def _has_sublabels(body: list[Row], position: int) -> bool:
+    """Whether a total has no label at ``position``, as in a pivot table with groups of one."""
+    return any(
+        not row.cell(position) and any(map(is_total_word, row.cells[0].split())) for row in body
+    )
+
+
+def _indented(layout: Layout) -> Layout:
+    """Put back the space that sets some row labels off from the others."""
+    if len(layout.row_names) != 1:
+        return layout
+    pairs = list(zip(layout.rows, layout.body, strict=True))
+    least = min((len(row.indent) for (label,), row in pairs if label), default=0)
+    return replace(
+        layout, rows=[(label and row.indent[least:] + label,) for (label,), row in pairs]
+    )
 
 
 def _has_labels_last(rows: list[Row]) -> bool:
@@ -73,9 +96,11 @@ def _has_labels_last(rows: list[Row]) -> bool:
     return worded and all(map(is_number, first)) and not are_labels(first)
 
 
-def _arrange(rows: list[Row], n: int) -> Layout:
-    depth = 1
-    while depth < min(len(rows) - 1, _MOST_LEVELS) and _continues(rows[:depth], rows[depth], n):
+def _arrange(rows: list[Row], n: int, first_row: int | None) -> Layout:
+    depth, deepest = 1, min(len(rows) - 1, _MOST_LEVELS)
+    if first_row is not None:
+        depth = min(sum(row.line < first_row for row in rows), len(rows) - 1)
+    while not first_row and depth < deepest and _continues(rows[:depth], rows[depth], n):
         depth += 1
     head, body = rows[:depth], rows[depth:]
     # pandas names each level of columns beside it, and the row variables in a row of their own.
@@ -99,6 +124,7 @@ def _arrange(rows: list[Row], n: int) -> Layout:
         [as_label(name) or None for name in names],
         _spread([row.cells[:n] for row in body]),
         _spread([list(parts) for parts in zip(*levels, strict=True)]),
+        head,
         body,
     )
 
@@ -110,9 +136,15 @@ def _continues(head: list[Row], row: Row, n: int) -> bool:
     words = {cell for cell in cells if _is_word(cell)}
     unclear = len(set(labels)) < len(labels) or any(not any(label) for label in labels[1:-1])
     numbers = [cell for cell in cells if is_number(cell)]
+    if any(map(is_flagged_value, cells)):
+        return False
     if not numbers:
-        return (len(words) > 1 and not all(map(_MARKER.fullmatch, words))) or (
-            unclear and any(cells)
+        # Under a complete header, a row with a label of its own is data, however it is spelled.
+        lettered = not any(head[-1].cells[:n]) and not re.search(r"\d", "".join(cells))
+        named = len(words) > 1 and not all(map(is_marker, words))
+        hidden = any(row.cells[:n]) and all(map(_is_sign, filter(None, cells)))
+        return (named and (lettered or not any(row.cells[:n]))) or (
+            unclear and not hidden and any(cells)
         )
     distinct = sorted(set(numbers), key=numbers.index)
     spanning = sum(map(bool, head[-1].cells[n:])) == 1 < len(cells) - 1
@@ -133,25 +165,36 @@ def _spread(labels: list[list[str]]) -> list[Label]:
     return spread
 
 
+def _is_sign(cell: str) -> bool:
+    return not any(map(str.isalnum, cell)) and cell not in "%#"
+
+
 def _is_word(cell: str) -> bool:
-    return bool(cell) and not is_number(cell) and not _LIMIT.fullmatch(cell)
+    return bool(cell) and not is_figure(cell) and not _LIMIT.fullmatch(cell)
 
 
 def _is_worded(body: list[Row], position: int) -> bool:
     cells = [row.cells[position] for row in body]
-    return len(set(filter(_is_word, cells))) > 1 and position < len(body[0].cells) - 1
+    words = {cell for cell in cells if _is_word(cell) and (cell.isalpha() or not is_marker(cell))}
+    words |= {cell for cell in cells if re.fullmatch(r"\d+ ?(?:-|to) ?\d+", cell)}
+    mostly = 2 * sum(map(is_figure, cells)) < sum(map(bool, cells))
+    return len(words) > 1 and mostly and position < len(body[0].cells) - 1
 
 
 def _could_be_level(layout: Layout, position: int) -> bool:
     """Numbers label rows only where the same few come again and again."""
     cells = [label[position] for label in layout.rows if label[position]]
-    numbers = list(filter(is_number, cells))
+    numbers = list(filter(is_figure, cells))
     return len(numbers) <= len(cells) / 2 or len(set(numbers)) <= len(numbers) / 2
+
+
+def _is_value(cell: str) -> bool:
+    return is_number(cell) or is_flagged_value(cell)
 
 
 def _check_row_labels(grid: Grid, layout: Layout) -> None:
     labels = [label[0] for label in layout.rows]
-    if len(layout.row_names) > 1 or layout.row_names == [None] or not all(map(is_number, labels)):
+    if len(layout.row_names) > 1 or layout.row_names == [None] or not all(map(_is_value, labels)):
         return
     doubt = "the first column holds numbers, which could be labels or values."
     if not are_labels(labels):
@@ -169,7 +212,7 @@ def _check_column_labels(grid: Grid, layout: Layout, top: Row, stated: bool) -> 
     labels = [label[0] for label in layout.columns if label[0]]
     if len(set(layout.columns)) < len(layout.columns):
         raise grid.error(top.line, "two columns have the same label. Give each its own.")
-    numbered = len(layout.column_names) == 1 and all(map(is_number, labels))
+    numbered = len(layout.column_names) == 1 and all(map(_is_value, labels))
     open_corner = bool(layout.row_names) and not top.cells[0]
     if numbered and not (stated or open_corner or layout.column_names[0] or are_labels(labels)):
         raise grid.error(

@@ -32,6 +32,8 @@ class Options:
     header_row: int | None = None
     footer_rows: int | None = None
     line_breaks: bool = False
+    first_row: int | None = None
+    hidden: str | None = None
 
     @classmethod
     def of(cls, given: dict[str, Any]) -> Options:
@@ -70,5 +72,8 @@ class Options:
             raise ParameterError("sheet must be the name of a sheet.")
         if self.header_row is not None:
             check_integer("header_row", self.header_row, at_least=1)
+        check_choice("hidden", self.hidden, (None, "read", "skip"))
+        if self.first_row is not None:
+            check_integer("first_row", self.first_row, at_least=2)
         if self.footer_rows is not None:
             check_integer("footer_rows", self.footer_rows, at_least=0)

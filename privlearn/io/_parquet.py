@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 
 from privlearn.exceptions import DataTypeError, FileFormatError, SizeLimitError
 from privlearn.io._arrow import LEVEL_JOINT, decoded, is_text
-from privlearn.io._grid import Grid, Row
+from privlearn.io._grid import Grid, Row, indent_of
+from privlearn.io._packing import seekable
 
 _BATCH_ROWS, _BATCH_BYTES = 65_536, 1 << 24
 _UNNAMED_LEVEL = re.compile(r"level_\d+|__index_level_\d+__")
@@ -22,7 +23,7 @@ _UNNAMED_INDEX = "__index_level_"
 
 @contextmanager
 def parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
-    with path.open("rb") as raw:
+    with seekable(path) as raw:
         try:
             yield pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
         except MemoryError:
@@ -36,8 +37,8 @@ def parquet_file(path: Path) -> Iterator[pq.ParquetFile]:
 class ParquetRecords:
     """The counterpart of ``TextRecords`` for a file that states its own types."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, path: Path, infer: bool = True) -> None:
+        self._path, self._infer = path, infer
         with parquet_file(path) as file:
             self._stored, self.n_rows = file.schema_arrow, file.metadata.num_rows
         self.names = [name for name in self._stored.names if not name.startswith(_UNNAMED_INDEX)]
@@ -56,7 +57,9 @@ class ParquetRecords:
             name, kind = self.names[k], self._stored.field(self.names[k]).type
             plain = kind.value_type if pa.types.is_dictionary(kind) else kind
             numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-            if types.get(k) == "number" and not any(is_kind(plain) for is_kind in numeric):
+            if types.get(k) in ("number", "integer") and not any(
+                is_kind(plain) for is_kind in numeric
+            ):
                 raise DataTypeError(
                     f"{self._path} stores {name!r} as {plain}, not as numbers. Convert it."
                 )
@@ -69,7 +72,10 @@ class ParquetRecords:
         plain = pa.table(first).columns
         self.row_bytes = sum(decoded(column).nbytes for column in plain) // len(first)
         self._batch_rows = min(_BATCH_BYTES // (self.row_bytes + 1) + 1, _BATCH_ROWS)
-        self.with_gaps = self._find_gaps()
+        if self._infer:
+            self.with_gaps = self._find_gaps()
+        else:
+            self.row_bytes, self.with_gaps = 16 * len(fields), set(self.schema.names)
 
     def tables(self) -> Iterator[tuple[pa.Table, pa.Table | None]]:
         with parquet_file(self._path) as file:
@@ -119,7 +125,9 @@ class ParquetGrid(Grid):
 
     def rows(self) -> Iterator[Row]:
         rows = [*self._header, *map(list, zip(*self._columns, strict=True))]
-        return (Row(k, cells) for k, cells in enumerate(rows, 1) if any(cells))
+        for k, cells in enumerate(rows, 1):
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield Row(k, stripped, indent_of(next(filter(None, cells))))
 
 
 def _header_rows(names: list[str], tuples: bool) -> list[list[str]]:
@@ -147,5 +155,5 @@ def _texts(path: Path, name: str, column: pa.ChunkedArray) -> list[str]:
         raise DataTypeError(f"{path} stores {name!r} as {column.type}, which no crosstab holds.")
     values = column.to_pylist()
     if is_text(column.type):
-        return [(value or "").strip() for value in values]
+        return [value or "" for value in values]
     return ["" if value is None or value != value else str(value) for value in values]

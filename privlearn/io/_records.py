@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -12,7 +13,7 @@ import pandas as pd
 import pyarrow as pa
 
 from privlearn._core.progress import progress_bar
-from privlearn._core.validation import check_choice, check_integer, listing, suggestion
+from privlearn._core.validation import check_choice, check_integer, counted, listing, suggestion
 from privlearn.exceptions import FileFormatError, ParameterError
 from privlearn.io._columns import TYPES
 from privlearn.io._delimited import DelimitedGrid
@@ -21,7 +22,8 @@ from privlearn.io._grid import Grid
 from privlearn.io._options import Options
 from privlearn.io._parquet import ParquetRecords
 from privlearn.io._paths import PathLike, as_path, format_to_read
-from privlearn.io._spelling import as_label
+from privlearn.io._spelling import folded
+from privlearn.io._statistical import PROGRAMS, StatisticalRecords
 from privlearn.io._text_records import TextRecords
 
 T = TypeVar("T")
@@ -41,7 +43,7 @@ class Piece:
 
 
 class RecordFile:
-    """A CSV, TSV, Excel or Parquet file with one row for each record.
+    """A file with one row for each record: text, a workbook, Parquet, Stata, SPSS or SAS.
 
     Iterating gives pandas frames of ``chunk_rows`` rows, all with the same dtypes. The object can
     be passed to ``fit_chunks`` and ``transform_chunks``. A text file is read through once at the
@@ -57,18 +59,26 @@ class RecordFile:
         ``{column: type}``. "number" insists on numbers, and "text" converts nothing. "code" is for
         categories: whole numbers or else text, so that 1.1 and 1.10 stay apart. "any" is for a
         column that is only carried along: in doubt it stays text, with no message. The key ``"*"``
-        stands for all other columns, which by default are "auto".
+        stands for all other columns, which by default are "auto". "integer", "boolean" and "date"
+        are read cell by cell, and a cell that does not fit is missing, with a warning.
     date_format : str, optional
         The form of dates, such as ``"%d/%m/%Y"``.
+    infer : bool, default=True
+        False is for differential privacy: each cell is read by itself, from these settings and the
+        header alone, so that changing one record changes no other. A "number" is then a float, or
+        missing if it does not fit, a column without a stated type is text, and no row is left out
+        unasked.
     chunk_rows : int, optional
         By default as many as hold 2 million values or 32 MiB, and at most 500,000.
     progress : bool, optional
         Show a progress bar. By default a long pass shows one in a terminal or notebook.
     **options
         ``separator``, ``decimal``, ``encoding``, ``sheet``, ``header_row`` (the number of the line
-        with the column names) and ``footer_rows`` (how many rows to leave out at the end). Each is
-        worked out from the file by default. ``line_breaks=True`` admits quoted text whose lines
-        look like records, which is otherwise taken for a stray quote.
+        with the column names), ``first_row`` (that of the first record) and ``footer_rows`` (how
+        many rows to leave out at the end). Each is worked out from the file by default.
+        ``line_breaks=True`` admits quoted text whose lines look like records, which is otherwise
+        taken for a stray quote. ``hidden`` is "read" or "skip", for a sheet's hidden rows and
+        columns; by default they are read, with a warning.
 
     Attributes
     ----------
@@ -78,6 +88,7 @@ class RecordFile:
     omitted : list of str
         The file's other columns.
     n_rows, chunk_rows : int
+    infer : bool
 
     Raises
     ------
@@ -92,6 +103,7 @@ class RecordFile:
         *,
         types: Mapping[str, str] | None = None,
         date_format: str | None = None,
+        infer: bool = True,
         chunk_rows: int | None = None,
         progress: bool | None = None,
         **options: Any,
@@ -101,16 +113,23 @@ class RecordFile:
         if chunk_rows is not None:
             check_integer("chunk_rows", chunk_rows, at_least=1)
         _check_date_format(date_format)
-        self._source = source = _open(self.path, Options.of(options))
-        self._stamp = self._current_stamp()
+        check_choice("infer", infer, (True, False))
         if isinstance(columns, str):
             columns = [columns]
         if columns is not None and not (isinstance(columns, Iterable) and len(columns)):
             raise ParameterError("columns must be a list of at least one name, or None for all.")
+        if types is not None and not isinstance(types, Mapping):
+            raise ParameterError('types must be a dict, such as {"zip": "text"}.')
+        given = [*(() if columns is None else columns), *(types or ())]
+        named = [name for name in given if isinstance(name, str) and name != "*"]
+        self._source = source = _open(self.path, Options.of(options), named, infer)
+        self.infer, self._stamp = infer, self._current_stamp()
         self._places: dict[str, list[int]] = {}
         for k, name in enumerate(source.names):
-            self._places.setdefault(_folded(name), []).append(k)
-        chosen = {self._position(name) for name in columns or source.names}
+            self._places.setdefault(folded(name), []).append(k)
+        if columns is None:
+            self._check_names_differ()
+        chosen = {self._position(name) for name in (source.names if columns is None else columns)}
         positions = sorted(chosen)
         source.prepare(positions, self._types(types, positions), date_format, progress)
         self.columns: list[str] = source.schema.names
@@ -174,20 +193,35 @@ class RecordFile:
         names = self._source.names
         if not isinstance(name, str):
             raise ParameterError(f"Columns of a file go by name; got a {type(name).__name__}.")
-        alike = self._places.get(_folded(name), [])
+        alike = self._places.get(folded(name), [])
         found = [k for k in alike if names[k] == name] or alike
         if len(found) > 1:
             raise FileFormatError(f"{self.path} has several columns called {name!r}. Rename them.")
-        if not found:
+        if found:
+            return found[0]
+        if not isinstance(self._source, TextRecords):
             raise ParameterError(
                 f"{self.path} has no column {name!r}.{suggestion(name, names)} Its columns are "
                 f"{listing(names, 30)}."
             )
-        return found[0]
+        # What was taken for the header may be a record, so none of it is shown.
+        close = difflib.get_close_matches(folded(name), self._places, n=1)
+        hint = f" Column {self._places[close[0]][0] + 1} has nearly that name." if close else ""
+        raise ParameterError(
+            f"{self.path} has no column {name!r} among the {counted(len(names), 'name')} in "
+            f"{self._source.header_place}.{hint} Check the spelling, or give header_row=."
+        )
+
+    def _check_names_differ(self) -> None:
+        first: dict[str, int] = {}
+        for k, name in enumerate(self._source.names):
+            if first.setdefault(name, k) != k:
+                raise FileFormatError(
+                    f"{self.path}: columns {first[name] + 1} and {k + 1} have the same name. "
+                    "Rename one, or name the columns to read."
+                )
 
     def _types(self, types: Mapping[str, str] | None, positions: list[int]) -> dict[int, str]:
-        if types is not None and not isinstance(types, Mapping):
-            raise ParameterError('types must be a dict, such as {"zip": "text"}.')
         given = dict(types or {})
         for kind in given.values():
             check_choice("Each of types", kind, TYPES)
@@ -210,17 +244,22 @@ def read_records(
     return RecordFile(path, columns, **options).read()
 
 
-def open_grid(path: Path, kind: str, options: Options) -> Grid:
-    return ExcelGrid(path, options) if kind == "excel" else DelimitedGrid(path, options)
-
-
-def _open(path: Path, options: Options) -> TextRecords | ParquetRecords:
+def _open(
+    path: Path, options: Options, named: list[str], infer: bool
+) -> TextRecords | ParquetRecords | StatisticalRecords:
     kind = format_to_read(path)
     if kind == "jj":
         raise FileFormatError(f"{path} is a JJ file, which holds a table and not records.")
     if kind == "parquet":
-        return ParquetRecords(path)
-    return TextRecords(open_grid(path, kind, options), options)
+        return ParquetRecords(path, infer)
+    if kind in PROGRAMS:
+        return StatisticalRecords(path, kind, options, infer)
+    grid: Grid
+    if kind == "text":
+        grid = DelimitedGrid(path, options, named, infer)
+    else:
+        grid = ExcelGrid(path, kind, options, records=True, infer=infer)
+    return TextRecords(grid, options, named, infer)
 
 
 def _check_date_format(date_format: Any) -> None:
@@ -231,10 +270,6 @@ def _check_date_format(date_format: Any) -> None:
             )
     except (TypeError, ValueError):
         raise ParameterError('date_format must be a pattern such as "%d/%m/%Y".') from None
-
-
-def _folded(name: str) -> str:
-    return " ".join(as_label(name).casefold().split())
 
 
 def _nullable(kind: pa.DataType) -> Any:

@@ -42,6 +42,16 @@ _SPACES = dict.fromkeys(map(ord, "\xa0\u2007\u2009\u202f"), " ")
 _FIGURES = _SPACES | {0x2212: "-", 0x2013: "-", 0x2014: "-", 0x2019: "'"}
 _FIGURES |= {code: chr(code - 0xFEE0) for code in range(0xFF0B, 0xFF1A)}
 
+_FLAG = r"(?:[*†‡§#!%‰$€£¥¹²³⁰-ⁿªºᵃ-ᶻ]+|[(\[][^()\[\]]*[)\]]|[a-zA-Z]\)?|±.*|\+/-.*|[\d.,]+ ?%)"
+_ANNOTATED = re.compile(
+    rf"[*~≈$€£¥(\[]{{0,3}} ?[-+]?\d(?:[\d.,' ]*\d)?[)\]]?(?:[ ,;/]{{0,3}}{_FLAG}){{0,3}}"
+)
+_MARKER = re.compile(
+    r"\W+|[\[(<>≤≥].*|[a-z]|x+|n[./]?[ap]\.?|nil|supp\w*\.?|redacted|hidden|"
+    r"conf\w*\.?|\d+ ?(?:-|to) ?\d+",
+    re.IGNORECASE,
+)
+
 _FORMULA_START = "\\s*[-=+@\uff1d\uff0b\uff0d\uff20]"
 _GUARDED = rf"^'('*{_FORMULA_START})"
 _GUARDED_TEXT = re.compile(_GUARDED)
@@ -57,6 +67,29 @@ def anywhere(mask: pa.Array) -> bool:
 
 def is_number(text: str) -> bool:
     return bool(_ANY_NUMBER.match(text.translate(_FIGURES)))
+
+
+def is_annotated(text: str) -> bool:
+    """Whether ``text`` is a number with a flag, unit or percentage, as in "2*" or "3 (7%)"."""
+    return bool(_ANNOTATED.fullmatch(text.translate(_FIGURES))) and not is_number(text)
+
+
+def is_figure(text: str) -> bool:
+    return is_number(text) or is_annotated(text)
+
+
+def is_marker(text: str) -> bool:
+    """Whether ``text`` is a usual way to write a hidden cell."""
+    return bool(_MARKER.fullmatch(text))
+
+
+def is_year(text: str) -> bool:
+    return bool(re.fullmatch(r"(?:19|20)[0-9][0-9]", text))
+
+
+def folded(name: str) -> str:
+    """A name without its differences in case and spacing."""
+    return " ".join(as_label(name).casefold().split())
 
 
 def is_missing(figures: pa.Array) -> pa.Array:

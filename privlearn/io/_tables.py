@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,17 @@ import pyarrow.compute as pc
 from privlearn._core.arrays import Floats
 from privlearn._core.margins import find_margins, is_total_word
 from privlearn._core.validation import check_choice, check_integer
-from privlearn.exceptions import DataError, FileFormatError, SizeLimitError
-from privlearn.io import _header, _spelling
+from privlearn.exceptions import DataError, FileFormatError, ParameterError, SizeLimitError
+from privlearn.io import _header, _spelling, _stacking
+from privlearn.io._arrow import LABELS_ONCE, LEVEL_JOINT
+from privlearn.io._delimited import DelimitedGrid
+from privlearn.io._excel import ExcelGrid
 from privlearn.io._grid import Grid, Row
 from privlearn.io._layout import Label, Layout, find_layout
 from privlearn.io._options import Options, caution
 from privlearn.io._parquet import ParquetGrid
 from privlearn.io._paths import PathLike, as_path, format_to_read
-from privlearn.io._records import open_grid
+from privlearn.io._statistical import PROGRAMS, StatisticalGrid
 
 MAX_CELLS = 5_000_000
 _NIL = ("", "-")
@@ -33,9 +37,11 @@ def read_table(
     published: bool = False,
     label_columns: int | None = None,
     empty_cells: str = "auto",
+    markers: Collection[Any] = (),
+    roles: Mapping[Any, str] | None = None,
     **options: Any,
 ) -> Any:
-    """Read a crosstab from a CSV, TSV, Excel or Parquet file, or a table from a JJ file.
+    """Read a crosstab from any file that :class:`RecordFile` reads, or a table from a JJ file.
 
     Parameters
     ----------
@@ -46,14 +52,20 @@ def read_table(
         How many of the first columns hold row labels. By default, as many as tell the rows apart.
     empty_cells : {"auto", "zero"}, default="auto"
         "auto" reads a cell that is empty or holds a dash as 0 only if the totals confirm it.
+    markers : list of str, optional
+        With ``published``, what stands for a hidden cell even though it looks like a number.
+    roles : dict, optional
+        ``{column: role}``, as the protectors take it. A column whose role is not "count" may hold
+        text, such as "7%", which stays as it is.
     **options
         As for :class:`RecordFile`: ``separator``, ``decimal``, ``encoding``, ``sheet``,
-        ``header_row``, ``footer_rows`` and ``line_breaks``.
+        ``header_row``, ``first_row``, ``footer_rows``, ``hidden`` and ``line_breaks``.
 
     Returns
     -------
     DataFrame or Table
-        The labels are text, and a total that has no label gets one. A JJ file gives a ``Table``.
+        The labels are text, and a total that has no label gets one. A heading among the rows
+        has missing values in every column. A JJ file gives a ``Table``.
 
     Raises
     ------
@@ -65,6 +77,9 @@ def read_table(
     check_choice("empty_cells", empty_cells, ("auto", "zero"))
     if label_columns is not None:
         check_integer("label_columns", label_columns, at_least=0)
+    if roles is not None and not isinstance(roles, Mapping):
+        raise ParameterError('roles must be a dict, such as {"year": "label"}.')
+    markers = markers if isinstance(markers, (list, tuple, set, frozenset)) else [markers]
     kind = format_to_read(path)
     if kind == "jj":
         return _read_jj(path, published)
@@ -73,30 +88,80 @@ def read_table(
         grid = ParquetGrid(path, MAX_CELLS)
         settings = Options(decimal=".", header_row=1, footer_rows=0)
         label_columns = grid.n_labels if label_columns is None else label_columns
+    elif kind in PROGRAMS:
+        grid = StatisticalGrid(path, kind, settings, MAX_CELLS)
+        settings = Options(decimal=".", header_row=1, first_row=2, footer_rows=0)
+    elif kind == "text":
+        grid = DelimitedGrid(path, settings)
     else:
-        grid = open_grid(path, kind, settings)
+        grid = ExcelGrid(path, kind, settings, records=False)
     rows = _rows(grid, settings)
     if len(rows) > 2 and set(rows[1].cells) == set(_NIL) and not rows[1].cells[0]:
         caution(grid.about(rows.pop(1).line, "this has no label and no number, and was left out."))
-    layout = find_layout(grid, rows, label_columns, bool(settings.header_row))
+    layout = find_layout(grid, rows, label_columns, settings)
     n = len(layout.row_names)
     cells = [cell for row in layout.body for cell in row.cells[n:]]
     texts = _spelling.as_figures(pa.array(cells, pa.string()))
+    words = np.array(texts.to_pylist(), dtype=object).reshape(len(layout.body), -1)
+    if published and markers:
+        declared = _spelling.as_figures(pa.array([str(m).strip() for m in markers], pa.string()))
+        texts = pc.if_else(pc.is_in(texts, declared), "", texts)
+    carried = _carried(layout, roles or {})
     values = _numbers(grid, layout, texts, settings.decimal)
-    words = np.array(texts.to_pylist(), dtype=object).reshape(values.shape)
     nil = np.isin(words, _NIL)
     coded = _spelling.matches(texts, r"^0\d+$").to_numpy(zero_copy_only=False)
-    if label_columns is None and coded.any():
+    coded = coded.reshape(values.shape)
+    values[:, carried & coded.any(axis=0)] = np.nan
+    if label_columns is None and (coded := coded & ~carried).any():
         problem = "has a leading zero, as a code does. Say where labels end with label_columns=."
-        raise _fault(grid, layout, coded.reshape(values.shape), problem)
+        raise _fault(grid, layout, coded, problem)
+    headings = _headings(layout, words, empty_cells)
+    counted = ~headings[:, None] & ~carried
     if empty_cells == "zero":
-        values[nil] = 0
-    if not published:
-        values = _complete(grid, layout, values, nil)
-    layout = _name_totals(path, layout, values)
+        values[nil & counted] = 0
+    if published:
+        _check_no_labels(grid, layout, np.where(np.isnan(values) & counted, words, ""))
+    else:
+        values = _complete(grid, layout, values, words, counted)
+    layout = _name_totals(path, layout, np.where(headings[:, None], 0.0, values))
     columns = {k: _column(values[:, k], words[:, k]) for k in range(values.shape[1])}
     index, header = _axes(layout)
-    return pd.DataFrame(columns).set_axis(index).set_axis(header, axis=1)
+    frame = pd.DataFrame(columns).set_axis(index).set_axis(header, axis=1)
+    if n > 1 and any(not row.cells[0] and any(row.cells[:n]) for row in layout.body):
+        frame.attrs[LABELS_ONCE] = True
+    return frame
+
+
+def _carried(layout: Layout, roles: Mapping[Any, str]) -> Any:
+    """The columns that the user has said are no counts."""
+    others = {name for name, role in roles.items() if role != "count"}
+    names = {_spelling.folded(name) for name in others if isinstance(name, str)}
+    return np.array(
+        [
+            label in others
+            or not names.isdisjoint(map(_spelling.folded, (*label, LEVEL_JOINT.join(label))))
+            for label in layout.columns
+        ]
+    )
+
+
+def _headings(layout: Layout, words: Any, empty_cells: str) -> Any:
+    """The rows with a label and no cell, which stand over other rows."""
+    labelled = np.array([any(label) for label in layout.rows])
+    headings = labelled & (words == "").all(axis=1)
+    headings[-1] = False
+    nested = len(set(layout.rows)) < len(layout.rows) or any(row.indent for row in layout.body)
+    return headings & (empty_cells != "zero" or nested)
+
+
+def _check_no_labels(grid: Grid, layout: Layout, words: Any) -> None:
+    """A release has few markers, so a column with other words in every row holds no cells."""
+    for k, column in enumerate(words.T):
+        distinct = {w for w in column if w and not (_spelling.is_marker(w) or w[0].isdigit())}
+        if len(distinct) > 2 and sum(map(str.isalpha, (w[0] for w in distinct))) > len(column) / 2:
+            where = (words != "") & (np.arange(words.shape[1]) == k)
+            problem = "is one of a column of words. If they are labels, give label_columns=."
+            raise _fault(grid, layout, where, problem)
 
 
 def _read_jj(path: Path, published: bool) -> Any:
@@ -122,6 +187,10 @@ def _rows(grid: Grid, options: Options) -> list[Row]:
     _header.check_start(grid, rows, options.header_row)
     if options.header_row is None:
         rows = _header.skip_title(rows, spanning=True)
+    if options.first_row is not None:
+        _header.check_first_row(grid, rows[0], options.first_row)
+    margin = min(next(k for k, cell in enumerate(row.cells) if cell) for row in rows)
+    rows = [row._replace(cells=row.cells[margin:]) for row in rows]
     footer = options.footer_rows
     if footer is None:
         footer = _header.count_notes(rows, {r.line for r in rows if len(r.cells) < rows[0].filled})
@@ -131,14 +200,16 @@ def _rows(grid: Grid, options: Options) -> list[Row]:
     rows = rows[: max(len(rows) - footer, 1)]
     width = max(len(row.cells) for row in rows)
     used = [k for k in range(width) if any(row.cell(k) for row in rows)]
+    _stacking.check_not_side_by_side(grid, rows, used)
     for row in rows[1:]:
-        if len(row.cells) <= used[-1] or any(row.cells[len(rows[0].cells) + 1 :]):
+        heading = len(row.cells) == 1 and row is not rows[-1]
+        if (len(row.cells) <= used[-1] and not heading) or any(row.cells[len(rows[0].cells) + 1 :]):
             raise grid.error(
                 row.line,
                 "the rows differ in their number of fields. Add the missing ones, put quotes "
                 "around what holds the separator, or leave out notes with footer_rows=.",
             )
-    return [Row(row.line, [row.cell(k) for k in used]) for row in rows]
+    return [row._replace(cells=[row.cell(k) for k in used]) for row in rows]
 
 
 def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -> Floats:
@@ -158,7 +229,7 @@ def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -
     differing = either & (point != comma)
     if len(fitting) == 1 or not differing.any():
         return readings[fitting[0]]
-    summing = [mark for mark in fitting if _has_totals(layout, readings[mark])]
+    summing = [mark for mark in fitting if _has_totals(layout, readings[mark], differing)]
     if len(summing) == 1:
         return readings[summing[0]]
     doubt = "has a point or comma that could mark decimals or thousands."
@@ -171,30 +242,38 @@ def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -
     return point
 
 
-def _complete(grid: Grid, layout: Layout, values: Floats, nil: Any) -> Floats:
-    unread = ~np.isfinite(values)
-    if (unread & ~nil).any():
-        raise _fault(
-            grid,
-            layout,
-            unread & ~nil,
+def _complete(grid: Grid, layout: Layout, values: Floats, words: Any, counted: Any) -> Floats:
+    """Refuse text where ``counted`` says that a number belongs, and make sure of empty cells."""
+    unread = ~np.isfinite(values) & counted
+    if (wrong := unread & ~np.isin(words, _NIL)).any():
+        problem = (
             "is not a number. Correct it, or remove a column of remarks. If the column holds "
-            "labels, give label_columns=; if the rows are records, tabulate them.",
+            "labels, give label_columns=; if the rows are records, tabulate them."
         )
-    zeroed = np.where(unread, 0.0, values)
-    if unread.any() and not _has_totals(layout, zeroed):
+        if _spelling.is_annotated(words[wrong][0]):
+            problem = (
+                "is not a number alone: it has a mark, a unit or a percentage with it, which could "
+                "give a hidden value away. Keep only the number, or drop the column with roles=."
+            )
+        raise _fault(grid, layout, wrong, problem)
+    zeroed = np.where(unread | ~counted, 0.0, values)
+    if unread.any() and not _has_totals(layout, zeroed, unread):
         problem = 'is empty, and no total shows it to be 0. If it is, give empty_cells="zero".'
         raise _fault(grid, layout, unread, problem)
-    return zeroed
+    return np.where(unread, 0.0, values)
 
 
 def _fault(grid: Grid, layout: Layout, where: Any, problem: str) -> FileFormatError:
+    """The column goes by its number, since what was taken for its label may be a value."""
     row, column = np.argwhere(where)[0]
-    name = " / ".join(filter(None, layout.columns[column]))
-    return grid.error(layout.body[row].line, f"the cell under {name!r} {problem}")
+    number = len(layout.row_names) + column + 1
+    return grid.error(layout.body[row].line, f"the cell in column {number} {problem}")
 
 
-def _has_totals(layout: Layout, values: Floats) -> bool:
+def _has_totals(layout: Layout, values: Floats, cells: Any) -> bool:
+    """Whether sums bear out the values in ``cells``."""
+    if _stacking.under_sums(values)[cells].all():
+        return True
     try:
         margins = find_margins(*_axes(_with_blanks_as(layout, "Total", "Total")), values)
     except DataError:

@@ -156,9 +156,9 @@ class ExcelWriter(Writer):
         check_fits_excel(self._depth + self.n_rows + len(sheet), len(sheet.columns))
         _refuse_containers(sheet, "Excel")
         columns = list(map(decoded, sheet.columns))
-        for name, column in zip(sheet.names, columns, strict=True):
+        for k, column in enumerate(columns, 1):
             if is_text(column.type):
-                _check_excel_text(column.cast(pa.string()), f"The column {name!r}")
+                _check_excel_text(column.cast(pa.string()), f"Column {k}")
         values = list(map(_python_values, columns))
         for k in range(sheet.n_labels, len(values)) if sheet.crosstab else ():
             values[k] = list(map(_figure, values[k]))

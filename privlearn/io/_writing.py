@@ -14,7 +14,12 @@ from privlearn.io._writers import open_writer
 
 
 def write(
-    data: Any, path: PathLike, *, index: bool | None = None, inputs: Iterable[PathLike] = ()
+    data: Any,
+    path: PathLike,
+    *,
+    index: bool | None = None,
+    inputs: Iterable[PathLike] = (),
+    like: Any = None,
 ) -> None:
     """Write records or a crosstab, whole or not at all.
 
@@ -29,11 +34,14 @@ def write(
         Write a pandas index. By default it is written unless it is only unnamed integers.
     inputs : path or list of paths
         Files that must not be overwritten, under any name or link.
+    like : DataFrame, optional
+        The crosstab from ``read_table`` that ``data`` was made from. If its file had each outer
+        row label once for its group, as a pivot table does, so does this one.
     """
     path = as_path(path)
     check_choice("index", index, (None, True, False))
     kind = format_to_write(path)
     check_outputs([path], [inputs] if isinstance(inputs, (str, os.PathLike)) else inputs)
-    sheet = to_sheet(data, index)
+    sheet = to_sheet(data, index, like=like)
     with atomic_path(path) as draft, draft.open("wb") as file, open_writer(file, kind) as writer:
         writer.add(sheet)

@@ -89,13 +89,13 @@ REFUSED = {
     "comma or thousands": ("a\tb\nSECRET\t1,234\ny\t12\n", "line 2: the comma .* decimal="),
     "day or month": ("a,b\nSECRET,01/02/2024\ny,03/04/2024\n", "day or the month first"),
     "which separator": ("a,b;c\nSECRET,1;2\n", "separator could be"),
-    "same name twice": ("a,a\nSECRET,1\n", "several columns called 'a'"),
+    "same name twice": ("a,a\nSECRET,1\n", "columns 1 and 2 have the same name"),
     "wrong total": (CLEAN + "Total,,1,2\n", "line 5: this is called a total"),
     "mixed encodings": ("a,b\nSECRETé,1\n".encode() + b"caf\xe9,2\n", "mixes the two"),
     "cyrillic": ("a,b\nSECRET Жизнь,1\n".encode("cp1251"), "encoding="),
     "broken gzip": (gzip.compress((CLEAN + "SECRET").encode())[:-9], "damaged or unfinished"),
     "old excel": (b"\xd0\xcf\x11\xe0SECRET", "Save it as"),
-    "broken excel": (b"PK\x03\x04SECRET", "not an Excel workbook"),
+    "broken excel": (b"PK\x03\x04SECRET", "damaged or unfinished workbook"),
     "broken parquet": (b"PAR1\x15SECRET", "not a Parquet file"),
 }
 
@@ -188,9 +188,9 @@ def test_values(text, options, values, save):
     [
         ('"1,234"|12', "read as thousands", [1234, 12]),
         ('"1,5"|12', "decimal comma", [1.5, 12]),
-        ("1|2|about 3", "line 4: 'b' mostly holds numbers", ["1", "2", "about 3"]),
-        ("1|2|12¹", "line 4: 'b' mostly holds numbers", ["1", "2", "12¹"]),
-        ("5%|7%", "line 2: 'b' mostly holds numbers", ["5%", "7%"]),
+        ("1|2|about 3", "line 4: column 2 mostly holds numbers", ["1", "2", "about 3"]),
+        ("1|2|12¹", "line 4: column 2 mostly holds numbers", ["1", "2", "12¹"]),
+        ("5%|7%", "line 2: column 2 mostly holds numbers", ["5%", "7%"]),
         ("South|North|south.", "line 4: .* line 2 only in case", ["South", "North", "south."]),
     ],
 )
@@ -265,7 +265,7 @@ def test_a_file_that_changes_between_passes_is_refused(save):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"columns": ["agee"]}, "Did you mean 'age'"),
+        ({"columns": ["agee"]}, "Column 3 has nearly that name"),
         ({"columns": []}, "at least one name"),
         ({"seperator": ";"}, "Did you mean 'separator'"),
         ({"separator": "ab"}, "one character"),

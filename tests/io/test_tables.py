@@ -96,12 +96,12 @@ def test_a_wrong_total_without_a_label_is_an_error(save):
     ("text", "message", "options", "values"),
     [
         ("k;a;b\nx;1.234;5\ny;7;8\n", "line 2.*thousands", {"decimal": ","}, [[1234, 5], [7, 8]]),
-        ("k,a,b\nx,,5\ny,7,8\n", "line 2.*'a' is empty", {"empty_cells": "zero"}, [[0, 5], [7, 8]]),
+        ("k,a,b\nx,,5\ny,7,8\n", "line 2.*2 is empty", {"empty_cells": "zero"}, [[0, 5], [7, 8]]),
         ("a,b\n2,30\n40,50\n", "labels or values", {"label_columns": 0}, [[2, 30], [40, 50]]),
         ("a,b\n2,30\n40,50\n", "labels or values", {"label_columns": 1}, [[30], [50]]),
         ("x,2,30\ny,40,50\n", "column labels or values", {"header_row": 1}, [[40, 50]]),
         ("k,code,a\nx,01,5\ny,02,8\n", "leading zero", {"label_columns": 2}, [[5], [8]]),
-        ("k,name,a\nx,p,5\ny,q,8\n", "'name' is not a number", {"label_columns": 2}, [[5], [8]]),
+        ("k,name,a\nx,p,5\ny,q,8\n", "column 2 is not a number", {"label_columns": 2}, [[5], [8]]),
     ],
 )
 def test_an_ambiguity_is_named_and_an_option_settles_it(text, message, options, values, save):

@@ -141,11 +141,11 @@ def test_an_input_is_never_overwritten(link, save, tmp_path):
 @pytest.mark.parametrize(
     ("name", "data", "error", "message"),
     [
-        ("out.xlsx", {"a": ["bell\a"]}, DataError, "'a' has text that Excel cannot"),
-        ("out.xlsx", {"a": ["x" * 40_000]}, DataError, "'a' has text that Excel cannot"),
+        ("out.xlsx", {"a": ["bell\a"]}, DataError, "1 has text that Excel cannot"),
+        ("out.xlsx", {"a": ["x" * 40_000]}, DataError, "1 has text that Excel cannot"),
         ("out.xlsx", {"a": range(10)}, SizeLimitError, "Write CSV or Parquet"),
         ("out.csv", {"a": [[1], [2]]}, DataTypeError, "'a' holds lists"),
-        ("out.csv", {1: [1], "1": [2]}, DataError, "would be called '1'"),
+        ("out.csv", {1: [1], "1": [2]}, DataError, "1 and 2 would have the same"),
         ("out.jj", {"a": [1]}, ParameterError, "holds the hidden values"),
         ("out.doc", {"a": [1]}, ParameterError, "which format"),
     ],

@@ -1,0 +1,231 @@
+"""Telling rows of totals, averages and the like from the records that they describe.
+
+A label only lowers the evidence that is asked of the figures, so any language will do.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from privlearn._core.arrays import Floats
+from privlearn.io._grid import LINE, Grid, Row
+from privlearn.io._header import number_columns
+from privlearn.io._spelling import NUMBER, as_figures, is_number, matches, plain_numbers
+
+MOST_SUMMARIES = 10
+_MOST_KEPT = 2_000_000  # values held for the medians
+_ODDS = 1e4  # against a record that equals the mean of the others by chance
+
+# No person or place is called so. Such a row is never taken for a record unasked.
+_PLAIN_WORD = re.compile(
+    r"(?:grand |sub-?|overall )?(?:totals?|totaal|totale|totalt|average|avg|mean|median|summe|"
+    r"gesamt|insgesamt|mittelwert|durchschnitt|moyenne|promedio|gemiddelde|итого|合計|合计|平均)\W*",
+    re.IGNORECASE,
+)
+_OTHER_WORD = re.compile(
+    r"(?:all|sum|overall|count|n|(?:min|max)(?:imum)?|sd|std\.? ?(?:dev\w*)?|st\.? ?dev|"
+    r"standard deviation)\W*",
+    re.IGNORECASE,
+)
+
+
+def is_marked(row: Row, others: Sequence[Row]) -> bool:
+    """Whether a row of figures has the label of a summary, or lacks the text of the ``others``."""
+    return any(map(is_number, row.cells)) and (_is_named(row) or _is_hollow(row, others))
+
+
+def looks_like_summary(row: Row, others: Sequence[Row]) -> bool:
+    """Whether the row's figures are worth comparing with all the records. ``others`` are near."""
+    words = _words(row)
+    figures = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+    if not figures or len(set(words)) > 2 or not others:
+        return False
+    if is_marked(row, others):
+        return True
+    if words:
+        return len(words) == 1 and not any(words[0] in other.cells for other in others)
+    near = {k: _numbers(pa.array([other.cell(k) for other in others]), ".") for k in figures}
+    own = {k: _numbers(pa.array([row.cells[k]]), ".").sum() for k in figures}
+    larger = all(own[k] >= near[k].sum() > 0 for k in figures)
+    return larger or any(own[k] % 1 and not (near[k] % 1).any() for k in figures)
+
+
+def find_summaries(
+    grid: Grid,
+    blocks: Iterable[pa.Table],
+    above: Sequence[Row],
+    below: Sequence[Row],
+    near: Sequence[Row],
+) -> tuple[int, int]:
+    """How many of the first rows and of the last are summaries of the rows between them.
+
+    ``above`` and ``below`` are the rows in doubt, each from the edge of the file inwards.
+    """
+    doubtful = [*above, *below]
+    places = {k for row in doubtful for k, cell in enumerate(row.cells) if is_number(cell)}
+    keys = [(k, mark) for k in places for mark in NUMBER]
+    inner = {key: _Figures(_MOST_KEPT // len(keys)) for key in keys}
+    lines = pa.array([row.line for row in doubtful], pa.int64())
+    for block in blocks:
+        block = block.filter(pc.invert(pc.is_in(block[LINE], lines)))
+        for (k, mark), figures in inner.items():
+            figures.add(_numbers(block[str(k)].combine_chunks(), mark))
+    own = {
+        (row.line, k, mark): _numbers(pa.array([row.cell(k)]), mark)
+        for row in doubtful
+        for k, mark in keys
+    }
+    splits = [(a, b) for a in range(len(above) + 1) for b in range(len(below) + 1) if a + b]
+    found = 0, 0
+    for a, b in sorted(splits, key=sum, reverse=True):
+        records = [*above[a:], *below[b:]]
+        statistics = {
+            key: figures.statistics([own[row.line, *key] for row in records])
+            for key, figures in inner.items()
+        }
+        chosen = [*above[:a], *below[:b]]
+        others = [row for row in near if row not in chosen]
+        if all(_is_summary(row, statistics, others, a + b > 1) for row in chosen):
+            found = a, b
+            break
+    for rows, n, fix in ((above, found[0], "first_row="), (below, found[1], "footer_rows=")):
+        for row in rows[n:]:
+            if any(map(_PLAIN_WORD.fullmatch, _words(row))):
+                raise grid.error(
+                    row.line,
+                    "this is called a total or an average, but its figures are not those of the "
+                    f"records. Say with {fix} whether to leave it out or to keep it.",
+                )
+    return found
+
+
+def find_subtotal(rows: Sequence[Row]) -> Row | None:
+    """A row among the records that is mostly empty, and the sum of some rows right above it."""
+    for at, row in enumerate(rows):
+        places = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+        words = _words(row)
+        called = len(words) == 1 and any(map(_PLAIN_WORD.fullmatch, words[0].split()))
+        if at < 2 or not places or len(words) > 1 or not (called or _is_hollow(row, rows[:at])):
+            continue
+        for mark in NUMBER:
+            columns = [[other.cell(k) for other in rows[at::-1]] for k in places]
+            values = np.nan_to_num([_numbers(pa.array(c), mark, gaps=True) for c in columns])
+            own, parts = values[:, :1], values[:, 1:]
+            several = (parts != 0).cumsum(axis=1).max(axis=0) > 1
+            equal = np.isclose(parts.cumsum(axis=1), own, rtol=1e-9).all(axis=0)
+            if (equal & several).any() and (called or np.abs(own).clip(1).prod() > _ODDS):
+                return row
+    return None
+
+
+class _Figures:
+    """The running statistics of one column."""
+
+    def __init__(self, most_kept: int) -> None:
+        self._parts: list[tuple[int, int, float, float, float, float]] = []
+        self._kept: list[Floats] = []
+        self._room = most_kept
+
+    def add(self, values: Floats) -> None:
+        self._parts += _moments(values)
+        self._room -= len(values)
+        self._kept = [*self._kept, values] if self._room >= 0 else []
+
+    def statistics(self, more: list[Floats]) -> dict[str, float]:
+        """Of the values so far and ``more``. There are none for fewer than two values."""
+        extra = np.concatenate([np.empty(0), *more])
+        parts = np.array(self._parts + _moments(extra)).reshape(-1, 6)
+        n, nonzero, total, squares = parts[:, :4].sum(axis=0)
+        if n < 2:
+            return {}
+        spread = max(squares - total * total / n, 0.0)
+        found = {"count": n, "nonzero": nonzero, "sum": total, "mean": total / n}
+        found |= {"min": parts[:, 4].min(), "max": parts[:, 5].max()}
+        found |= {"sd": math.sqrt(spread / (n - 1)), "population sd": math.sqrt(spread / n)}
+        if self._room >= 0:
+            found["median"] = np.median(np.concatenate([*self._kept, extra]))
+        return found
+
+
+def _moments(x: Floats) -> list[tuple[int, int, float, float, float, float]]:
+    return [(len(x), int((x != 0).sum()), x.sum(), x @ x, x.min(), x.max())] if len(x) else []
+
+
+def _is_summary(
+    row: Row, statistics: dict[tuple[int, str], dict[str, float]], near: Sequence[Row], run: bool
+) -> bool:
+    """``run`` says that the row stands with other summaries."""
+    places = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+    odds: dict[int, dict[str, float]] = {k: {} for k in places}
+    for (k, mark), found in statistics.items():
+        if k in odds and found:
+            odds[k] |= _agreements(row.cells[k], mark, found)
+    agreeing = [names for names in odds.values() if names]
+    if any(map(_PLAIN_WORD.fullmatch, _words(row))):
+        return any(names.keys() & {"sum", "mean", "median"} for names in agreeing)
+    named, hollow = _is_named(row), _is_hollow(row, near)
+    everywhere = len(agreeing) == len(places)
+    if everywhere and ((named and hollow) or (run and (named or hollow))):
+        return True
+    if all("sum" in names for names in odds.values()) and (named or (hollow and not _words(row))):
+        return True
+    chances = [max(names.get("sum", 1), names.get("mean", 1)) for names in agreeing]
+    needed = _ODDS / (1000 if named else 100 if hollow else 1)
+    return math.prod(chances) >= (needed if everywhere else needed * 100)
+
+
+def _agreements(cell: str, mark: str, found: dict[str, float]) -> dict[str, float]:
+    """The statistics that the cell shows, to its own last digit, with the odds against chance."""
+    figures = _numbers(pa.array([cell]), mark)
+    if not len(figures):
+        return {}
+    value, decimals = figures[0], re.search(rf"[{mark}](\d*)$", cell)
+    unit = max(10.0 ** -len(decimals[1]) if decimals else 1.0, 1e-9 * abs(value))
+    odds = {
+        name: 1.0
+        for name, figure in found.items()
+        if name != "nonzero" and abs(figure - value) <= unit * 0.500001
+    }
+    if "mean" in odds:
+        odds["mean"] = max(2.5 * found["sd"] / unit, 1.0)
+    if "sum" in odds and found["nonzero"] < 2:
+        del odds["sum"]
+    elif "sum" in odds:
+        # Hardly any record is as large as many others together.
+        outside = abs(value) > max(abs(found["min"]), abs(found["max"]))
+        odds["sum"] = max(abs(value) / unit, 1.0) * (
+            min(found["nonzero"], 100) ** 3 if outside else 1
+        )
+    return odds
+
+
+def _words(row: Row) -> list[str]:
+    return [cell for cell in row.cells if cell and cell != "-" and not is_number(cell)]
+
+
+def _is_named(row: Row) -> bool:
+    return any(_PLAIN_WORD.fullmatch(word) or _OTHER_WORD.fullmatch(word) for word in _words(row))
+
+
+def _is_hollow(row: Row, others: Collection[Row]) -> bool:
+    """Whether the row has at most a label, and lacks text that most others have."""
+    texts = set(range(len(row.cells))) - number_columns(list(others), len(row.cells))
+    return len(_words(row)) < 2 and any(
+        row.cells[k] in ("", "-") and 2 * sum(bool(other.cell(k)) for other in others) > len(others)
+        for k in texts
+    )
+
+
+def _numbers(texts: pa.Array, mark: str, *, gaps: bool = False) -> Floats:
+    """The texts that are finite numbers. With ``gaps``, NaN stands for each of the others."""
+    figures = as_figures(texts)
+    figures = pc.if_else(matches(figures, NUMBER[mark]), figures, None)
+    values = plain_numbers(figures, mark).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    usable = np.abs(values) < 1e100
+    return np.where(usable, values, np.nan) if gaps else values[usable]
