@@ -115,7 +115,7 @@ def chosen_rules(
     known = table.contributions
     if known is None or known.largest is None or known.largest.shape[1] < 2:
         return [MinFrequency(5)]
-    return [MinFrequency(5), PPercent(10)]
+    return [MinFrequency(5), PPercent(10)] if known.counted else [PPercent(10)]
 
 
 def weigh(table: Table, cost: Any) -> Table:

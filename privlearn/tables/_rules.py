@@ -51,14 +51,13 @@ class MinFrequency:
             check_number("margin", self.margin, above=0)
 
     def __call__(self, table: Table) -> Verdict:
-        counts = table.counts
-        if counts is None:
+        counts, known = table.counts, table.contributions
+        if counts is None or not (known is None or known.counted):
             raise DataError(
                 f"{self} needs counts, but the table holds magnitudes without their numbers of "
                 "contributors. Build it from the records with Tabulator(values=...), or name the "
                 "sensitive cells with sensitive=."
             )
-        known = table.contributions
         if self.weighted and known is not None and known.weighted is not None:
             counts = np.round(known.weighted, 9)
         sensitive = (counts < self.threshold) & ((counts > 0) | self.zeros)
@@ -90,13 +89,13 @@ class ZeroRule:
             check_number("level", self.level, above=0)
 
     def __call__(self, table: Table) -> Verdict:
-        if table.counts is None:
+        known = table.contributions
+        if table.counts is None or not (known is None or known.counted):
             raise DataError(
                 f"{self} needs each cell's number of contributors. Build the table from the "
                 "records with Tabulator(values=...)."
             )
         sensitive = (table.counts > 0) & (table.values == 0)
-        known = table.contributions
         if known is not None and known.absolute is not None and table.lower.min() < 0:
             sensitive &= known.absolute == 0  # gains and losses that cancel tell nothing
         return sensitive, np.zeros(len(table)), np.full(len(table), self.level or table.unit)

@@ -10,11 +10,12 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Ints
+from privlearn._core.validation import counted
 from privlearn.exceptions import ParameterError
 from privlearn.tables._files.numerals import Numerals
 from privlearn.tables._files.source import SETTINGS, PathLike, Source
 from privlearn.tables._model.hierarchy import find_codes
-from privlearn.tables._model.knowledge import empty_cells
+from privlearn.tables._model.knowledge import empty_cells, implied_floor
 from privlearn.tables._model.table import Table
 
 # The number of arguments of each action.
@@ -48,7 +49,7 @@ def read_apriori(
     Raises
     ------
     FileFormatError
-        If a line is malformed, names no cell, or makes a cell both sensitive and published.
+        If a line is malformed, names no cell, or makes a cell sensitive that must be published.
     """
     if not isinstance(table, Table):
         raise ParameterError("read_apriori needs a Table. Make one with Table.from_frame.")
@@ -61,21 +62,29 @@ def read_apriori(
     names = [*_MARKS, "costs", "lpl", "upl", "lower", "upper"]
     new = {name: getattr(table, name).copy() for name in names}
     empty, aliases = empty_cells(table), _aliases(table) if expand else {}
+    room = np.where(table.lower < 0, np.inf, table.values - implied_floor(table))
+    unit = table.unit
     for (line, action, numbers), cell in zip(settings, cells.tolist(), strict=True):
         same = np.array(aliases.get(cell, [cell]))
         if action == "AB" and not numbers[0] <= table.values[cell] <= numbers[1]:
             raise source.error(line, "the bounds exclude the cell's value. Widen them.")
+        if action == "PL":
+            # No cell can seem less than it can be, and none may be known to its last decimal.
+            numbers[0] = min(numbers[0], room[cell])
+            numbers[1] = unit if max(numbers) < unit else numbers[1]
+        if action in ("C", "W"):
+            numbers[0] = numbers[0] or 1.0
         if action in _ARRAYS:
             for name, number in zip(_ARRAYS[action], numbers, strict=True):
                 new[name][same] = number
             continue
         same = same[~empty[same]]
         hides = action not in ("S", "P")
-        if action != "S" and new["must_publish" if hides else "sensitive"][same].any():
+        if hides and new["must_publish"][same].any():
             raise source.error(
                 line, "a cell cannot be both sensitive and published. Make it safe (S) first."
             )
-        marks = (hides, action == "S", action == "P", "a-priori file" if hides else "")
+        marks = (hides, not hides, action == "P", "a-priori file" if hides else "")
         for name, mark in zip(_MARKS, marks, strict=True):
             new[name][same] = mark
     return table.replace(**new, assessed=table.assessed)
@@ -95,15 +104,15 @@ def _settings(
         if action not in _ACTIONS:
             raise source.error(
                 line,
-                f"expected {width} code(s) and then one of the actions {', '.join(_ACTIONS)}. The "
-                "file has no header.",
+                f"expected {counted(width, 'code')} and then one of the actions "
+                f"{', '.join(_ACTIONS)}. The file has no header.",
             )
         count = _ACTIONS[action]
         if len(words) < count or any(words[count:]):
-            raise source.error(line, f"the action {action} takes {count} number(s).")
+            raise source.error(line, f"the action {action} takes {counted(count, 'number')}.")
         numbers = [numerals.read(word, line, f"an argument of {action}") for word in words[:count]]
-        if action in ("C", "W", "PL") and (min(numbers) < 0 or max(numbers) == 0):
-            raise source.error(line, f"{action} needs a number above 0, and none below.")
+        if action in ("C", "W", "PL") and min(numbers) < 0:
+            raise source.error(line, f"{action} takes no number below 0.")
         yield line, action, numbers
     numerals.finish()
 

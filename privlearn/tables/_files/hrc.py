@@ -63,6 +63,12 @@ def read_hrc(path: PathLike, lead: str = "@") -> Hierarchy:
     return Hierarchy(lines, parents)
 
 
+def usual_lead(path: PathLike) -> str:
+    """Where metadata names no lead string, τ-ARGUS takes a full stop, and most files have "@"."""
+    starts = {line.lstrip()[0] for _, line in Source(path, SETTINGS).lines()}
+    return "." if "." in starts and "@" not in starts else "@"
+
+
 def read_hierarchy(path: PathLike) -> Hierarchy:
     """Read an ``.hrc`` file or, by its name, a CSV file with a header and a column a level."""
     if not str(path).lower().removesuffix(".gz").endswith((".csv", ".tsv")):

@@ -19,6 +19,7 @@ from privlearn.exceptions import DataError, PrivacyWarning, SizeLimitError
 from privlearn.tables._files.numerals import Numerals, whole
 from privlearn.tables._files.source import DATA, PathLike, Source
 from privlearn.tables._model.axis import MAX_CELLS
+from privlearn.tables._model.numbers import decimals_of
 from privlearn.tables._model.table import Table
 
 MAX_EQUATIONS = 10_000_000
@@ -52,7 +53,8 @@ def read_jj(path: PathLike, *, kind: str = "magnitude") -> Table:
     Raises
     ------
     FileFormatError
-        If the file is malformed or does not add up. The message gives the line.
+        If the file is malformed or does not add up to within the rounding of its cells.
+        The message gives the line.
     SizeLimitError
         Past 5 million cells, 10 million equations, 50 million terms or 1 GiB.
     """
@@ -65,7 +67,7 @@ def parse_jj(path: PathLike, kind: str = "magnitude") -> tuple[Table, Mask]:
     reader = _Reader(Source(path, _LIMITS))
     numbers, status, lines = reader.cells()
     values, weights, lower, upper, *levels = numbers.T
-    matrix, rhs = reader.equations(values)
+    matrix, rhs = reader.equations(values, rounded=kind != "count")
     sensitive = status == "u"
     for wrong, problem in (
         (weights < 0, "the weight is negative."),
@@ -112,6 +114,15 @@ def _usable(source: Source, lines: Ints, side: str, bound: Floats, broken: Mask)
     return np.full_like(bound, -np.inf if side == "lower" else np.inf)
 
 
+def _within_rounding(matrix: sparse.csr_array, values: Floats, rhs: Floats) -> bool:
+    """Whether half a unit of the last decimal in each cell explains every difference."""
+    if np.abs(values).max() >= 2.0**53 or (decimals := decimals_of(values)) is None:
+        return False
+    with np.errstate(invalid="ignore", over="ignore"):
+        slack = abs(matrix).sum(axis=1) * 0.500001 * 10.0**-decimals
+        return bool((np.isfinite(slack) & (np.abs(matrix @ values - rhs) <= slack)).all())
+
+
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -148,7 +159,7 @@ class _Reader:
             lines.append(self._line)
         return np.reshape(numbers, (n_cells, 7)), np.array(statuses), np.array(lines)
 
-    def equations(self, values: Floats) -> tuple[sparse.csr_array, Floats]:
+    def equations(self, values: Floats, *, rounded: bool) -> tuple[sparse.csr_array, Floats]:
         rhs, lines, starts = array("d"), array("q"), array("q", [0])
         cells, coefficients = array("q"), array("d")
         for _ in range(self._count("equations", MAX_EQUATIONS)):
@@ -173,6 +184,15 @@ class _Reader:
         size = abs(matrix) @ np.abs(values)
         with np.errstate(invalid="ignore", over="ignore"):
             wrong = ~sums_agree(np.array(rhs), matrix @ values, size) | np.isinf(size)
+        if wrong.any() and rounded and _within_rounding(matrix, values, np.array(rhs)):
+            warnings.warn(
+                f"{self.source.place(lines[wrong.argmax()])}: the values don't add up exactly, as "
+                "when weighted cells are rounded one by one. Attackers are taken to know the "
+                "differences. If the cells were not rounded, correct the file.",
+                PrivacyWarning,
+                stacklevel=4,
+            )
+            return matrix, np.where(wrong, matrix @ values, rhs)
         if wrong.any():
             raise self.source.error(
                 lines[wrong.argmax()],

@@ -163,7 +163,7 @@ def _is_number(variable: Variable) -> bool:
 class _Numbers:
     def __init__(self, variable: Variable, missing: list[str], numerals: Numerals) -> None:
         self._what, self._decimals = f"the value of {variable.name!r}", variable.decimals
-        self._missing = {"", *missing}
+        self._missing = {"", ".", *missing}  # SAS writes a full stop
         self._read = numerals.read
         self._values = array("d")
 

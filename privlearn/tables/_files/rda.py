@@ -12,14 +12,16 @@ from typing import Any
 
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import FileFormatError, PrivacyWarning
-from privlearn.tables._files.hrc import read_hrc
+from privlearn.tables._files.hrc import read_hrc, usual_lead
 from privlearn.tables._files.numerals import whole
 from privlearn.tables._files.source import SETTINGS, PathLike, Source
 from privlearn.tables._model.hierarchy import MAX_DEPTH, Hierarchy, by_variable
 
 MAX_VARIABLES = 1000
 
-_TOKEN = re.compile(r"""<([A-Za-z_]{1,30})>|"([^"]*)"|'([^']*)'|“([^”]*)”|([^\s"<]+)|(\S)""")
+_TOKEN = re.compile(
+    r"""<([A-Za-z_]{1,30})>|"([^"]*)"|'([^']*)'|“([^”]*)”|(?://.*)|([^\s"<]+)|(\S)"""
+)
 _SYNONYMS = {"RECODABLE": "RECODEABLE", "COST": "COSTVAR"}
 _OF_FILE = {"SEPARATOR": 1, "SAFE": 1, "UNSAFE": 1, "PROTECT": 1, "NAMESINFRONT": 0}
 # The number of arguments; None for any.
@@ -27,7 +29,10 @@ _OF_VARIABLE = {
     **dict.fromkeys(["RECODEABLE", "HIERARCHICAL", "NUMERIC", "WEIGHT", "HOLDING", "STATUS"], 0),
     **dict.fromkeys(["FREQUENCY", "MAXSCORE", "SHADOW", "COSTVAR", "LOWERPL", "UPPERPL"], 0),
     **dict.fromkeys(["DECIMALS", "TOTCODE", "CODELIST", "HIERCODELIST", "HIERLEADSTRING"], 1),
-    **dict.fromkeys(["HIERLEVELS", "REQUEST", "DISTANCE", "RECORDKEY", "PFILE"], None),
+    **dict.fromkeys(["HIERLEVELS", "REQUEST", "DISTANCE", "TRUNCABLE"], None),
+    # The settings of the cell key method.
+    **dict.fromkeys(["RECORDKEY", "PFILE", "PFILE_FREQ", "PFILE_CONT", "PFILE_SEP", "CKM"], None),
+    **dict.fromkeys(["INCLUDEZEROS", "PARITY", "SEPARATION", "SCALING"], None),
 }
 
 
@@ -60,8 +65,7 @@ class Metadata:
         self.settings: dict[str, list[str]] = {}
         self.variables: list[Variable] = []
         for number, line in self.source.lines():
-            if not line.lstrip().startswith("//"):
-                self._read_line(number, line)
+            self._read_line(number, line)
         if not any(variable.is_code for variable in self.variables):
             raise self.source.error(
                 None, "no variable is <RECODEABLE>. Give the data first, and then its .rda file."
@@ -116,7 +120,7 @@ class Metadata:
                     f"has its hierarchy in {variable.setting('HIERCODELIST')!r}, which was not "
                     "found. Put it beside the .rda file, or pass it in hierarchies=.",
                 )
-            tree = read_hrc(path, variable.setting("HIERLEADSTRING") or "@")
+            tree = read_hrc(path, variable.setting("HIERLEADSTRING") or usual_lead(path))
         elif "HIERLEVELS" in variable.tags and codes:
             tree = self._cut(variable, codes, data)
         elif "HIERARCHICAL" in variable.tags and codes:
@@ -162,12 +166,14 @@ class Metadata:
     def _read_line(self, number: int, line: str) -> None:
         groups: list[tuple[str, list[str]]] = [("", [])]
         for token in _TOKEN.finditer(line):
+            if token.lastindex is None:
+                break  # a comment
             if token[6]:
                 raise self.source.error(number, "a quotation mark or a < is not closed.")
             if token[1]:
                 groups.append((_SYNONYMS.get(token[1].upper(), token[1].upper()), []))
             else:
-                groups[-1][1].append(token[token.lastindex or 0])
+                groups[-1][1].append(token[token.lastindex])
         if words := groups[0][1]:
             if len(self.variables) == MAX_VARIABLES:
                 raise self.source.error(number, f"there may be {MAX_VARIABLES} variables at most.")

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from privlearn._core.validation import counted
 from privlearn.tables._files.numerals import whole
 from privlearn.tables._files.rda import Metadata, Variable
-from privlearn.tables._files.source import Source
+from privlearn.tables._files.source import Source, plain_text
 
 Records = Iterator[tuple[int, list[str]]]
 
@@ -28,8 +29,8 @@ def delimited(data: Source, metadata: Metadata, declared: str) -> Records:
         if len(fields) < width or any(fields[width:]):
             raise data.error(
                 number,
-                f"the line has {len(fields)} field(s), and should have {width}, separated by "
-                f"{separator!r}. Check it against the .rda file, and remove any title.",
+                f"the line has {counted(len(fields), 'field')}, and should have {width}, separated "
+                f"by {separator!r}. Check it against the .rda file, and remove any title.",
             )
         yield number, [fields[k] for k in order]
 
@@ -42,7 +43,10 @@ def fixed_width(data: Source, metadata: Metadata) -> Records:
     # A line may have lost the blanks after its last code, but a number cut short is another number.
     shortest = max(span.start + 1 if variable.is_code else span.stop for variable, span in pairs)
     first = None
-    for number, line in data.lines():
+    in_bytes = _counts_bytes(data, max(span.stop for span in spans))
+    for number, line in data.lines(verbatim=in_bytes):
+        if wide := in_bytes and not line.isascii():
+            line = line.encode().decode("latin-1")  # a character for each byte
         if len(line) < shortest or "\t" in line:
             raise data.error(
                 number,
@@ -51,16 +55,48 @@ def fixed_width(data: Source, metadata: Metadata) -> Records:
                 "are separated, give it a <SEPARATOR>.",
             )
         first = first or (number, len(line))
-        if len(line) != first[1] and len(line.rstrip()) > max(first[1], *(s.stop for s in spans)):
+        if len(line) != first[1] and len(line.rstrip(" ")) > max(
+            first[1], *(s.stop for s in spans)
+        ):
             raise data.error(
                 number,
                 f"the line is longer than line {first[0]}, so its columns may have shifted. Give "
                 "all records one length.",
             )
-        fields = [line[span].strip() for span in spans]
+        cut = [line[span] for span in spans]
+        if wide:
+            cut = [plain_text(field.encode("latin-1").decode(errors="replace")) for field in cut]
+            if any("\ufffd" in field for field in cut):
+                raise data.error(
+                    number, "a field ends inside a letter. In UTF-8, columns are counted in bytes."
+                )
+        fields = [field.strip() for field in cut]
         for k in padded:
-            fields[k] = line[spans[k]].rstrip()
+            fields[k] = cut[k].rstrip()
         yield number, fields
+
+
+def _counts_bytes(data: Source, width: int) -> bool:
+    """τ-ARGUS counts columns in bytes. A file whose records line up only in letters is read so."""
+    if not data.encoding.startswith("utf-8"):
+        return False
+    plain, letters, sizes = set(), set(), set()
+    for _, line in data.lines(verbatim=True):
+        if line.isascii():
+            plain.add(len(line))
+        else:
+            letters.add(len(plain_text(line)))
+            sizes.add(len(line.encode()))
+    if len(sizes | plain) > 1:
+        return not (len(letters | plain) == 1 or (letters == {width} and len(plain) > 1))
+    if letters == {width} and not plain:
+        raise data.error(
+            None,
+            "the records fit the metadata in letters, and are longer in bytes, which τ-ARGUS "
+            "counts. Save the file as Windows-1252 if its columns are letters; if they are bytes, "
+            "describe the last column too.",
+        )
+    return True
 
 
 def missing_codes(variable: Variable, skip: int) -> list[str]:

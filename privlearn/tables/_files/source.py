@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import gzip
 import io
@@ -15,6 +14,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
+from privlearn._core.encoding import detect_encoding
 from privlearn.exceptions import FileFormatError, ParameterError, SizeLimitError
 
 PathLike = str | os.PathLike[str]
@@ -32,12 +32,14 @@ DATA = Limits(2**30, 20_000_000, 2**16)
 SETTINGS = Limits(2**26, 1_000_000, 2**16)
 
 _BLOCK = 2**20
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _SPACES = str.maketrans({"\xa0": " ", "\ufeff": None, "\x1a": None})  # \x1a ends a DOS file
+
+
+def plain_text(text: str) -> str:
+    """One spelling for what looks the same: composed accents, and ordinary blanks."""
+    if text.isascii() and "\x1a" not in text:
+        return text
+    return unicodedata.normalize("NFC", text.translate(_SPACES))
 
 
 class Source:
@@ -47,6 +49,7 @@ class Source:
     ----------
     most_lines : int
         The file has no more lines than this.
+    encoding : str
     """
 
     def __init__(self, path: PathLike, limits: Limits) -> None:
@@ -58,7 +61,7 @@ class Source:
         if not self.path.is_file():
             raise ParameterError(f"{self.path} is a folder or a device. Name a file.")
         self._limits = limits
-        self._encoding, self.most_lines = self._measure()
+        self.encoding, self.most_lines = self._measure()
 
     def error(self, line: int | None, problem: str) -> FileFormatError:
         """The error for a ``problem`` at ``line``, or with the file as a whole."""
@@ -67,10 +70,13 @@ class Source:
     def place(self, line: int | None) -> str:
         return self.path.name if line is None else f"{self.path.name}, line {line}"
 
-    def lines(self) -> Iterator[tuple[int, str]]:
-        """Each line that is not blank, without its ending, and its number."""
+    def lines(self, *, verbatim: bool = False) -> Iterator[tuple[int, str]]:
+        """Each line that is not blank, without its ending, and its number.
+
+        ``verbatim`` leaves out ``plain_text``, which may change the length of a line.
+        """
         longest, number = self._limits.line_length, 0
-        with self._open() as raw, io.TextIOWrapper(raw, self._encoding, "replace") as file:
+        with self._open() as raw, io.TextIOWrapper(raw, self.encoding, "replace") as file:
             while line := file.readline(longest + 1):
                 number += 1
                 line = line.removesuffix("\n")
@@ -78,10 +84,9 @@ class Source:
                     raise self._too_large(number, f"a line may have {longest:,} characters")
                 if "\x00" in line or "\ufffd" in line:
                     raise self.error(number, "this is not text. Save the file as UTF-8 text.")
-                if not line.isascii() or "\x1a" in line:
-                    line = unicodedata.normalize("NFC", line.translate(_SPACES))
-                if line and not line.isspace():
-                    yield number, line
+                plain = plain_text(line)
+                if plain and not plain.isspace():
+                    yield number, line.rstrip("\x1a") if verbatim else plain
 
     def rows(self, separator: str) -> Iterator[tuple[int, list[str]]]:
         """Each line with something in it, as fields without their quotes and padding."""
@@ -121,13 +126,10 @@ class Source:
                 raise self.error(None, "the gzip file is damaged or cut short.") from None
 
     def _measure(self) -> tuple[str, int]:
-        """The encoding and the lines, in one pass that keeps nothing."""
+        """The encoding and the lines, found without keeping anything."""
         size = feeds = returns = 0
-        encoding, decoder = None, codecs.getincrementaldecoder("utf-8")()
         with self._open() as file:
             while block := file.read(_BLOCK):
-                if not size:
-                    encoding = next((name for mark, name in _MARKS if block.startswith(mark)), None)
                 size += len(block)
                 feeds += block.count(b"\n")
                 returns += block.count(b"\r") - block.count(b"\r\n") - block.count(b"\r\x00\n")
@@ -135,12 +137,11 @@ class Source:
                     raise self._too_large(None, f"{self._limits.size >> 20:,} MiB, unpacked")
                 if feeds + returns > self._limits.lines:
                     raise self._too_large(None, f"{self._limits.lines:,} lines")
-                try:
-                    if encoding is None:
-                        decoder.decode(block, final=len(block) < _BLOCK)
-                except UnicodeDecodeError:
-                    encoding = "cp1252"
-        return encoding or "utf-8", feeds + returns + 1
+            file.seek(0)
+            encoding = detect_encoding(file)
+        if encoding is None:
+            raise self.error(None, "this is not text in one known encoding. Save it as UTF-8.")
+        return encoding, feeds + returns + 1
 
     def _too_large(self, line: int | None, limit: str) -> SizeLimitError:
         return SizeLimitError(

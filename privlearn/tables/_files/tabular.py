@@ -19,7 +19,7 @@ from privlearn.tables._files.rda import Metadata, Variable
 from privlearn.tables._files.records import delimited, missing_codes
 from privlearn.tables._files.source import DATA, PathLike, Source
 from privlearn.tables._model.axis import MAX_CELLS, check_size
-from privlearn.tables._model.contributions import Contributions
+from privlearn.tables._model.contributions import Contributions, fewest_contributors
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.numbers import decimals_of, tidy
 from privlearn.tables._model.table import Table
@@ -28,6 +28,7 @@ MAX_SPANNING = 16
 MAX_NUMBERS = 200_000_000
 
 _ROLES = ("FREQUENCY", "MAXSCORE", "SHADOW", "COSTVAR", "LOWERPL", "UPPERPL", "STATUS")
+_EMPTY = ("", "-", ".")  # SAS writes a full stop
 _NUMBERED = {str(code): letter for code, letter in enumerate("SSUUUUUUUPMMEE", 1)}
 
 
@@ -84,23 +85,35 @@ def read_argus_table(
     if cost := rda.tagged("COSTVAR"):
         given = cells.numbers(cost)
         attributes["weights"] = np.where(np.isnan(given), np.abs(amounts), given)
-    if frequency:
+    if frequency or any("MAXSCORE" in variable.tags for variable in rda.variables):
         shadow = rda.tagged("SHADOW")
         absolute = np.abs(cells.sums(shadow, totals)) if shadow else None
+        largest = cells.largest()
+        if frequency:
+            counts = cells.counts(frequency)
+        else:
+            counts = fewest_contributors(largest, np.abs(amounts) if absolute is None else absolute)
         attributes["contributions"] = Contributions(
-            cells.counts(frequency), cells.largest(), absolute=absolute
+            counts, largest, absolute=absolute, counted=bool(frequency)
         )
-    elif any("MAXSCORE" in variable.tags for variable in rda.variables):
-        raise rda.source.error(None, "<MAXSCORE> needs a <FREQUENCY> variable too.")
     declared = [v for v in (rda.tagged("LOWERPL"), rda.tagged("UPPERPL")) if v]
-    if declared and "sensitive" not in attributes:
-        raise rda.error(declared[0], "holds protection levels, which need a <STATUS> variable too.")
-    if declared:
+    if declared and "sensitive" in attributes:
         # The levels of safe cells are filler, and levels of zero would let a cell be shown.
         levels = np.nan_to_num([cells.numbers(declared[0]), cells.numbers(declared[-1])])
         counted = levels.any(axis=0) & attributes["sensitive"]
         attributes["lpl"], attributes["upl"] = np.where(counted, levels, np.nan)
-    return Table.from_array(amounts, cells.trees, **attributes)
+    table = Table.from_array(amounts, cells.trees, **attributes)
+    if ((cells.status == "") & (amounts != 0)).any():  # these cells are left to the rules
+        table = table.replace(
+            safe=np.isin(cells.status, list("SPM")) & (cells.lines > 0), assessed=False
+        )
+    figures = "counts" if table.kind == "count" else "magnitudes"
+    return table.replace(
+        reading=(
+            f"A τ-ARGUS table by {listing(cells.trees)}, with totals computed from their parts.",
+            f"The figures are {figures}: {response.name!r}.",
+        )
+    )
 
 
 def read_suppressed(
@@ -156,15 +169,13 @@ class _Cells:
         self.rda, self.data = rda, Source(path, DATA._replace(lines=2 * MAX_CELLS))
         self._spanning = {k: v for k, v in enumerate(rda.variables) if v.is_code}
         self._numeric = {k: v for k, v in enumerate(rda.variables) if _is_number(v)}
-        if rda.separator is None:
-            raise rda.source.error(1, "a table's metadata must start with its <SEPARATOR>.")
         if len(self._spanning) > MAX_SPANNING:
             raise rda.source.error(None, f"a table may cross {MAX_SPANNING} variables at most.")
         self._check_size(self.data.most_lines)
         self._columns = {v.name: array("d") for v in self._numeric.values()}
         self._seen: dict[int, dict[str, int]] = {k: {} for k in self._spanning}
         self._firsts = {k: array("q") for k in self._spanning}
-        lines, letters = self._read(rda.separator)
+        lines, letters = self._read(rda.separator or ";")
         self.trees: dict[Any, Hierarchy] = {}
         positions = [self._place(k, variable) for k, variable in self._spanning.items()]
         self._shape = tuple(len(tree.codes) for tree in self.trees.values())
@@ -211,7 +222,7 @@ class _Cells:
     def counts(self, variable: Variable) -> Floats:
         """The frequencies, which need not add up: a holding may be in several cells."""
         given = self.numbers(variable)
-        self._refuse(given % 1 > 0, f"the frequency {variable.name!r} is not a whole number.")
+        given = np.where(given > 0, np.maximum(np.floor(given), 1), given)  # sums of weights
         return self._fill(np.nan_to_num(given), keep=~np.isnan(given))
 
     def largest(self) -> Floats | None:
@@ -262,7 +273,7 @@ class _Cells:
         rda, numerals = self.rda, Numerals(self.data, described=True)
         status = rda.tagged("STATUS")
         at = None if status is None else rda.variables.index(status)
-        known = {letter: letter for letter in "SUPME"} | _NUMBERED
+        known = {letter: letter for letter in ["", *"SUPME"]} | _NUMBERED
         for tag in ("SAFE", "PROTECT", "UNSAFE"):
             known |= {text.strip().upper(): tag[0] for text in rda.settings.get(tag, [])}
         numeric = [
@@ -275,7 +286,7 @@ class _Cells:
                 self._firsts[k].append(seen.setdefault(fields[k], line))
             for k, append, what, decimals in numeric:
                 text = fields[k]
-                append(math.nan if text in ("", "-") else numerals.read(text, line, what, decimals))
+                append(math.nan if text in _EMPTY else numerals.read(text, line, what, decimals))
             if (letter := "S" if at is None else known.get(fields[at].upper())) is None:
                 raise self.data.error(line, f"the status must be one of {listing(known, 30)}.")
             lines.append(line)

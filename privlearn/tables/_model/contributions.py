@@ -28,6 +28,8 @@ class Contributions:
         contributor is alone; -1 elsewhere.
     weighted : array of shape (n_cells,), optional
         The sum of the contributors' sampling weights.
+    counted : bool, default=True
+        False says that ``counts`` are only the fewest contributors that each cell can have.
     """
 
     counts: Any
@@ -36,6 +38,7 @@ class Contributions:
     absolute: Any = None
     sole: Any = None
     weighted: Any = None
+    counted: bool = True
 
     def __post_init__(self) -> None:
         n = np.size(self.counts)
@@ -51,3 +54,8 @@ class Contributions:
                 array = -np.sort(-array, axis=1)
             array.flags.writeable = False
             object.__setattr__(self, name, array)
+
+
+def fewest_contributors(largest: Any, totals: Any) -> Any:
+    """One for each of the ``largest`` contributions, and one more if they leave a remainder."""
+    return np.count_nonzero(largest, axis=1) + (largest.sum(axis=1) < totals * (1 - 1e-9))

@@ -259,4 +259,4 @@ def _contributions(tables: list[Table], first: Ints) -> Contributions | None:
         if name == "largest" and not any(absent):
             arrays = [array[:, : min(array.shape[1] for array in arrays)] for array in arrays]
         joined[name] = None if any(absent) else np.concatenate(arrays)[first]
-    return Contributions(**joined)
+    return Contributions(**joined, counted=all(part.counted for part in known))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -12,7 +13,7 @@ from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.margins import sums_agree
-from privlearn.exceptions import DataError, ParameterError
+from privlearn.exceptions import ParameterError, PrivacyWarning
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.partitions import find_partitions
 from privlearn.tables._model.provenance import Provenance
@@ -58,7 +59,8 @@ def nested_sums(
     parts: Sequence[Part], values: Floats, declared: Mapping[Hashable, Hierarchy] | None
 ) -> tuple[list[sparse.csr_array], list[str]]:
     """The equations between tables that shared cells do not give, and sentences on them."""
-    equations, said, unused = [], [], set(declared or ())
+    said: list[str] = []
+    equations, unused = [], set(declared or ())
     for pair in combinations(parts, 2):
         one, other = pair
         matches = [
@@ -66,7 +68,7 @@ def nested_sums(
             for first in one.trees
             for second in other.trees
             if first not in other.trees and second not in one.trees
-            for match in _matches(pair, (first, second), values, declared)
+            for match in _matches(pair, (first, second), values, declared, said)
         ]
         for match in matches:
             unused -= set(match.names)
@@ -92,6 +94,7 @@ def _matches(
     names: tuple[Hashable, Hashable],
     values: Floats,
     declared: Mapping[Hashable, Hierarchy] | None,
+    said: list[str],
 ) -> Iterator[Match]:
     """How two variables relate: from the records, or a hierarchy, or else from the figures."""
     trees = pair[0].trees[names[0]], pair[1].trees[names[1]]
@@ -113,7 +116,7 @@ def _matches(
                 yield match
                 return
     if declared is None:
-        yield from _from_figures(pair, names, values)
+        yield from _from_figures(pair, names, values, said)
 
 
 def _from_records(
@@ -160,7 +163,7 @@ def _from_hierarchy(
 
 
 def _from_figures(
-    pair: tuple[Part, Part], names: tuple[Hashable, Hashable], values: Floats
+    pair: tuple[Part, Part], names: tuple[Hashable, Hashable], values: Floats, said: list[str]
 ) -> Iterator[Match]:
     trees = pair[0].trees[names[0]], pair[1].trees[names[1]]
     keys = [_keys(part, other, {name: None}) for part, other, name in _sides(pair, names)]
@@ -179,13 +182,14 @@ def _from_figures(
     partitions = find_partitions(figures[fine], figures[1 - fine])
     if partitions is None:
         small, large = names[fine], names[1 - fine]
-        raise DataError(
-            f"The figures do not tell whether each {small!r} lies within one {large!r}. If so, "
-            "one table gives hidden cells of the other back. Say which holds, with "
-            f"Table.link(tables, nested_in={{{small!r}: {{code: its {large}, ...}}}}), or with "
-            "nested_in={} if no variable is nested. Tables that Tabulator makes from one frame "
-            "need neither."
+        said.append(
+            f"The figures do not tell whether each {small!r} lies within one {large!r}, and the "
+            "tables are protected as if not. If each does, one table can give hidden cells of the "
+            f"other back. Say which holds, with Table.link(tables, nested_in={{{small!r}: "
+            f"{{code: its {large}, ...}}}}), or with nested_in={{}} if no variable is nested."
         )
+        warnings.warn(said[-1], PrivacyWarning, stacklevel=2)
+        return
     for partition in partitions:
         groups = [np.r_[_TOTAL, np.full(len(tree.codes) - 1, _NONE)] for tree in trees]
         groups[fine][leaves[fine]] = np.where(partition < 0, _NONE, 1 + partition)

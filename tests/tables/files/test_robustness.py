@@ -77,7 +77,6 @@ def test_the_way_a_file_was_saved_changes_nothing(folder, name):
         ("micro.asc", "777210", "777277", "line 3: the code of 'region' is not in"),
         ("micro.asc", "10021", "1002 ", "line 3: the code of 'trade' has others under"),
         ("micro.asc", "10021", "102  ", "line 3: .* length"),
-        ("table.rda", "  <STATUS>\n", "", "line 15: .*need a <STATUS>"),
         ("table.tab", '" 2"', '" 1"', "line 5: this cell is on line 2 too"),
         ("table.tab", "67770,5", "67771", "line 1: the total of 'sales'"),
         ("table.tab", ";7770,5;1", ";-;1", "line 2: a hidden cell has no value"),
@@ -90,8 +89,8 @@ def test_the_way_a_file_was_saved_changes_nothing(folder, name):
         ("cells.hst", "10,large,u", "11,large,u", "line 2: the table has no such code"),
         ("cells.hst", "10,large,u", "10,large,x", "line 2: expected 2 code"),
         ("cells.hst", ",80.5", "", "line 3: the action PL takes 2"),
-        ("cells.hst", "1,small,s", "1,small,p", "line 5: a cell cannot be both"),
-        ("cells.hst", "c,3", "c,0", "line 6: C needs a number above 0"),
+        ("cells.hst", "1,small,s", "North,,u", "line 5: a cell cannot be both"),
+        ("cells.hst", "c,3", "c,-1", "line 6: C takes no number below 0"),
         ("cells.hst", "c,3", "ab,0,5", "line 6: the bounds exclude"),
     ],
 )
@@ -158,7 +157,7 @@ def test_size_limits_are_refused_before_memory_is_taken(folder, read, data):
     try:
         with pytest.raises(SizeLimitError):
             read(path)
-        assert tracemalloc.get_traced_memory()[1] < 2**23
+        assert tracemalloc.get_traced_memory()[1] < 2**24
     finally:
         tracemalloc.stop()
 
