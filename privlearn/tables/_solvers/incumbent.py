@@ -20,7 +20,7 @@ class Incumbent(Generic[Release]):
     def __init__(self, limit: WorkLimit, gap: float, scale: float = 0.0) -> None:
         self.best: Release | None = None
         self.cost, self.bound = math.inf, 0.0
-        self._limit, self._gap, self._scale = limit, gap, scale
+        self.limit, self._gap, self._scale = limit, gap, scale
 
     @property
     def cutoff(self) -> float:
@@ -48,11 +48,11 @@ class Incumbent(Generic[Release]):
     def result(self) -> tuple[Release, float]:
         """The best release and the bound. Raises ``TimeLimitError`` if there is no release."""
         if self.best is None:
-            raise self._limit.error()
+            raise self.limit.error()
         return self.best, self.cost if self.proven else self.bound
 
     def _show(self) -> None:
         """Put the gap on the bar. The cost itself tells of confidential values, so it stays off."""
         if self.best is not None:
             gap = max(0.0, 1 - self.bound / self.cost) if self.cost > 0 else 0.0
-            self._limit.show(f"safe, gap to the bound {gap:.1%}")
+            self.limit.show(f"safe, gap to the bound {gap:.1%}")

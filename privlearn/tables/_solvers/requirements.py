@@ -9,6 +9,7 @@ protection level.
 from __future__ import annotations
 
 import copy
+from collections.abc import Container
 from functools import cached_property
 from typing import NamedTuple
 
@@ -97,13 +98,13 @@ class Requirements:
     def __len__(self) -> int:
         return self.cell.size
 
+    def other_than(self, known: Container[int]) -> list[int]:
+        return [number for number in range(len(self)) if number not in known]
+
     def keep(self, chosen: Ints) -> None:
         """Drop every requirement but those ``chosen``, and number them anew in that order."""
-        self.cell, self.sense, self.level = (
-            self.cell[chosen],
-            self.sense[chosen],
-            self.level[chosen],
-        )
+        self.cell, self.sense = self.cell[chosen], self.sense[chosen]
+        self.level = self.level[chosen]
         self.audience = [self.audience[d] for d in chosen]
 
     @cached_property

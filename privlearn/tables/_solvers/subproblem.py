@@ -56,10 +56,8 @@ class AttackerSubproblem(ABC):
         self._open = np.ones(cells.size, dtype=bool)
 
     def slacks(self, attackers: int) -> Slacks:
-        up, down = self.requirements.pooled_slacks(attackers)
-        return np.where(self._open, up[self.cells], 0.0), np.where(
-            self._open, down[self.cells], 0.0
-        )
+        up, down = (slack[self.cells] for slack in self.requirements.pooled_slacks(attackers))
+        return np.where(self._open, up, 0.0), np.where(self._open, down, 0.0)
 
     def within(self, hidden: Mask) -> Self:
         """A copy whose ``slacks`` are zero outside ``hidden``. It shares this one's programs."""
@@ -76,28 +74,28 @@ class AttackerSubproblem(ABC):
     def risk(self, before: AttackerSubproblem, cell: int) -> Floats:
         """Ranks the requirements by their risk of failing ``without`` a cell. Infinite is sure."""
         requirements = self.requirements
-        equations = requirements.columns.indices[
-            slice(*requirements.columns.indptr[cell : cell + 2])
-        ]
-        beside = requirements.rows.indices[entries_of(requirements.rows, equations)[0]]
-        return requirements.level * requirements.changes_at(
-            requirements.cell, beside, np.ones(beside.size)
-        )
+        rows, columns = requirements.rows, requirements.columns
+        equations = columns.indices[slice(*columns.indptr[cell : cell + 2])]
+        beside = rows.indices[entries_of(rows, equations)[0]]
+        touched = requirements.changes_at(requirements.cell, beside, np.ones(beside.size))
+        return requirements.level * touched
 
     @abstractmethod
     def reach(self, cell: int, sense: int, level: float, slacks: Slacks) -> Extreme:
         """Take ``cell`` as far as it goes, up to ``level``."""
 
+    def extremes(self, requirement: int, slacks: Slacks) -> tuple[list[Extreme], bool]:
+        """The reach in each direction that a requirement counts, and whether that is enough."""
+        cell, level = self.requirements.cell[requirement], self.requirements.level[requirement]
+        senses = self.requirements.senses(requirement)
+        found = [self.reach(cell, sense, level, slacks) for sense in senses]
+        return found, sum(reach.distance for reach in found) >= level * (1 - TOLERANCE)
+
     def meet(self, requirement: int, slacks: Slacks) -> list[Deviation] | None:
         """A deviation that meets a requirement (two for a sliding level), or None."""
-        cell, level = self.requirements.cell[requirement], self.requirements.level[requirement]
-        found = [
-            self.reach(cell, sense, level, slacks)
-            for sense in self.requirements.senses(requirement)
-        ]
-        if sum(reach.distance for reach in found) < level * (1 - TOLERANCE):
-            return None
-        return [reach.deviation for reach in found if reach.distance > level * NOISE]
+        found, met = self.extremes(requirement, slacks)
+        least = self.requirements.level[requirement] * NOISE
+        return [reach.deviation for reach in found if reach.distance > least] if met else None
 
     def _as_deviation(self, change: Floats, unit: float) -> Deviation:
         moved = np.flatnonzero(np.abs(change) > NOISE)
@@ -148,6 +146,14 @@ class LinearSubproblem(AttackerSubproblem):
         cells = np.flatnonzero(np.abs(slopes) > TOLERANCE)
         return Deviation(cells, slopes[cells].astype(np.float64))
 
+    def separate(self, requirement: int, slacks: Slacks) -> tuple[list[Deviation], list[Deviation]]:
+        """The deviations that meet a requirement, or else the slopes for a Benders cut."""
+        found, met = self.extremes(requirement, slacks)
+        if met:
+            return [reach.deviation for reach in found], []
+        cell, senses = self.requirements.cell[requirement], self.requirements.senses(requirement)
+        return [], [self.slopes(cell, s, one.duals) for s, one in zip(senses, found, strict=True)]
+
 
 class LeastCostSubproblem(LinearSubproblem):
     """Meets a requirement by its cheapest deviation, which changes few cells and so lasts long."""
@@ -156,19 +162,17 @@ class LeastCostSubproblem(LinearSubproblem):
 
     @property
     def _cheapest(self) -> LinearProgram:
-        if "cheapest" not in self._programs:
-            self._programs["cheapest"] = self._build_cheapest()
-        return self._programs["cheapest"]
-
-    def _build_cheapest(self) -> LinearProgram:
         """Columns: each cell's rise, then each cell's fall."""
+        if "cheapest" in self._programs:
+            return self._programs["cheapest"]
         matrix = self._equations[0]
         starts = np.concatenate([matrix.indptr, matrix.indptr[1:] + matrix.nnz])
         parts = np.concatenate([matrix.data, -matrix.data]), np.tile(matrix.indices, 2), starts
         both = sparse.csc_array(parts, shape=(matrix.shape[0], 2 * self.cells.size))
         cost = np.where(self.requirements.sensitive[self.cells], 0.05, 1.0)
         options = _OPTIONS | {"presolve": "on" if self.requirements.many_way else "off"}
-        return LinearProgram(np.tile(cost, 2), both, 0.0, 0.0, **options)
+        self._programs["cheapest"] = LinearProgram(np.tile(cost, 2), both, 0.0, 0.0, **options)
+        return self._programs["cheapest"]
 
     def set_prices(self, rise: Floats, fall: Floats) -> None:
         """Set what raising and lowering each cell by one protection level costs."""
@@ -293,24 +297,6 @@ def dual_subproblem(requirements: Requirements, cells: Ints, limit: WorkLimit) -
     return (LinearSubproblem if requirements.broad_deviations else LeastCostSubproblem)(
         requirements, cells, limit
     )
-
-
-def blocking_slopes(
-    subproblem: LinearSubproblem, requirement: int, slacks: Slacks
-) -> tuple[list[Deviation], list[Deviation]]:
-    """The deviations that meet a requirement within ``slacks``, or else the slopes that stop it."""
-    requirements = subproblem.requirements
-    cell, level, senses = (
-        requirements.cell[requirement],
-        requirements.level[requirement],
-        requirements.senses(requirement),
-    )
-    found = [subproblem.reach(cell, sense, level, slacks) for sense in senses]
-    if sum(reach.distance for reach in found) >= level * (1 - TOLERANCE):
-        return [reach.deviation for reach in found], []
-    return [], [
-        subproblem.slopes(cell, s, reach.duals) for s, reach in zip(senses, found, strict=True)
-    ]
 
 
 def _steps(trail: Trail, node: int) -> list[int]:

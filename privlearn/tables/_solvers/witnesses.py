@@ -24,8 +24,9 @@ class Witnesses:
     ``proofs`` maps a requirement to the deviations whose multiples have served the others.
     """
 
-    def __init__(self, requirements: Requirements, wanted: Iterable[int]) -> None:
+    def __init__(self, requirements: Requirements, wanted: Iterable[int] | None = None) -> None:
         self.requirements = requirements
+        wanted = range(len(requirements)) if wanted is None else wanted
         self.waiting = {d: requirements.audience[d] for d in wanted}
         self.proofs: Proofs = {}
         self._open = np.zeros(len(requirements), dtype=bool)

@@ -17,8 +17,8 @@ from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.rounding import lattice, local_search, search
 from privlearn.tables._solvers.rounding.clauses import Clauses, sat_advice
 from privlearn.tables._solvers.rounding.grid import rounding_grid
-from privlearn.tables._solvers.rounding.incumbent import RoundingIncumbent
 from privlearn.tables._solvers.rounding.levels import narrow
+from privlearn.tables._solvers.rounding.separation import RoundingIncumbent
 
 FOREVER = WorkLimit(Deadline(None))
 

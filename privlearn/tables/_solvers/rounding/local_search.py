@@ -22,14 +22,13 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.rounding.clauses import Clauses, sat_solver
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
-from privlearn.tables._solvers.rounding.incumbent import RoundingIncumbent
 from privlearn.tables._solvers.rounding.lattice import (
     MOST_DENSE_MOVES,
     Lattice,
     find_lattice,
     short_moves,
 )
-from privlearn.tables._solvers.rounding.separation import CutPool
+from privlearn.tables._solvers.rounding.separation import CutPool, RoundingIncumbent
 
 _HEAT = 0.6
 _FIRST_STEPS, _FIRST_CONFLICTS = 250, 2_000
@@ -61,9 +60,9 @@ def local_search(incumbent: RoundingIncumbent) -> Iterator[int]:
         return
     clauses = None
     if (solver := sat_solver()) is not None:
-        clauses = Clauses(incumbent.grid, solver(), incumbent.limit())
-        incumbent.offer(clauses.solve(incumbent.limit().share(0.2), _FIRST_CONFLICTS))
-    lattice = find_lattice(incumbent.grid, incumbent.limit())
+        clauses = Clauses(incumbent.grid, solver(), incumbent.allowance())
+        incumbent.offer(clauses.solve(incumbent.allowance().share(0.2), _FIRST_CONFLICTS))
+    lattice = find_lattice(incumbent.grid, incumbent.allowance())
     if lattice is None:
         return
     if not lattice.moves.shape[1]:
@@ -71,9 +70,9 @@ def local_search(incumbent: RoundingIncumbent) -> Iterator[int]:
         return
     search, stale = _LocalSearch(lattice, incumbent), 0
     for turn in count(1):
-        if incumbent.proven or incumbent.limit().expired or stale >= _PATIENCE:
+        if incumbent.proven or incumbent.allowance().expired or stale >= _PATIENCE:
             return
-        before, limit = incumbent.cost, incumbent.limit()
+        before, limit = incumbent.cost, incumbent.allowance()
         started = limit.deadline.elapsed
         found = search.go_on(_FIRST_STEPS * min(turn, _LONGEST_ROUND))
         if incumbent.best is None and clauses is not None:
@@ -94,7 +93,9 @@ class _LocalSearch:
     def go_on(self, steps: int) -> bool:
         """Search for one round, and say whether it came upon a rounding."""
         incumbent, loss = self._incumbent, self._incumbent.cost
-        found = self._polish(self._splitting.run(self._grid, 4 * steps, incumbent.limit()), steps)
+        found = self._polish(
+            self._splitting.run(self._grid, 4 * steps, incumbent.allowance()), steps
+        )
         if incumbent.best is not None and incumbent.cost == loss:
             closest = np.empty(self._lattice.start.size)
             closest[self._lattice.group] = incumbent.best
@@ -104,7 +105,7 @@ class _LocalSearch:
     def _polish(self, start: Floats, steps: int) -> bool:
         incumbent = self._incumbent
         for _ in range(_REPAIRS):
-            found = self._tabu.run(self._grid, start, _HEAT, steps, incumbent.limit())
+            found = self._tabu.run(self._grid, start, _HEAT, steps, incumbent.allowance())
             if found is None:
                 self._grid = incumbent.grid
                 return False

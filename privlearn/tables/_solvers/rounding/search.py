@@ -14,10 +14,10 @@ from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.network import find_network
 from privlearn.tables._solvers.rounding.flow import round_network
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
-from privlearn.tables._solvers.rounding.incumbent import RoundingIncumbent
 from privlearn.tables._solvers.rounding.levels import narrow
 from privlearn.tables._solvers.rounding.local_search import local_search
 from privlearn.tables._solvers.rounding.master import MasterSolution, RoundingMaster
+from privlearn.tables._solvers.rounding.separation import RoundingIncumbent
 
 _FEW_FRACTIONS = 100  # with no more than this in the relaxation, branching needs no help
 _MANY_FRACTIONS = 2_000  # with more, it finds nothing and overruns its time limit
@@ -55,7 +55,7 @@ def round_table(
 
 def _search(incumbent: RoundingIncumbent) -> None:
     """Bound the loss, find a rounding or prove that there is none, and then close the gap."""
-    relaxed, limit = MasterSolution(None, 0.0, finished=False), incumbent.limit(share=0.4)
+    relaxed, limit = MasterSolution(None, 0.0, finished=False), incumbent.allowance(share=0.4)
     if incumbent.grid.matrix.nnz < _TERMS_A_SECOND * limit.remaining:
         relaxed = RoundingMaster(incumbent.grid, whole=False).solve(limit)
     _require(relaxed.bound < math.inf)
@@ -66,7 +66,7 @@ def _search(incumbent: RoundingIncumbent) -> None:
         incumbent.offer(np.round(relaxed.z))
     rounds = local_search(incumbent)
     if fractions <= _FEW_FRACTIONS:
-        _branch(incumbent, incumbent.limit().share(0.3))
+        _branch(incumbent, incumbent.allowance().share(0.3))
     for turn in rounds:
         if turn >= (_SEEKING_ROUNDS if incumbent.best is None else _OPENING_ROUNDS):
             break
@@ -77,7 +77,7 @@ def _search(incumbent: RoundingIncumbent) -> None:
 
 
 def _branch_if_promising(incumbent: RoundingIncumbent, fractions: float, share: float) -> None:
-    limit = incumbent.limit().share(share)
+    limit = incumbent.allowance().share(share)
     most = min(_MANY_FRACTIONS, _FEW_FRACTIONS + _FRACTIONS_A_SECOND * limit.remaining)
     if fractions <= most or limit.remaining == math.inf:
         _branch(incumbent, limit)
@@ -91,7 +91,7 @@ def _branch(incumbent: RoundingIncumbent, limit: WorkLimit) -> None:
     while not limit.expired:
         master.add(incumbent.cuts[known:])
         known = len(incumbent.cuts)
-        answer = master.solve(limit.share(0.9), incumbent.best, incumbent.limit())
+        answer = master.solve(limit.share(0.9), incumbent.best, incumbent.allowance())
         if answer.bound == math.inf:
             _require(incumbent.best is not None)
             return  # beside a known rounding, that is the solver's error and proves nothing

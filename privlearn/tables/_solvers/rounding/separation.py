@@ -1,9 +1,8 @@
-"""Checking a rounding or perturbation: it is safe, or it breaks Benders cuts."""
+"""Checking a rounding or perturbation: it is safe and may be kept, or it breaks Benders cuts."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -14,6 +13,7 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn._core.lp import LinearProgram, Solution, Status
 from privlearn.exceptions import SolverError
 from privlearn.tables._problem import Problem
+from privlearn.tables._solvers.incumbent import Incumbent
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.requirements import (
     DOWN,
@@ -25,13 +25,8 @@ from privlearn.tables._solvers.requirements import (
     Requirements,
     as_set,
 )
-from privlearn.tables._solvers.rounding.grid import RoundingGrid
-from privlearn.tables._solvers.subproblem import (
-    Extreme,
-    LinearSubproblem,
-    Slacks,
-    blocking_slopes,
-)
+from privlearn.tables._solvers.rounding.grid import RoundingGrid, decimal_scale
+from privlearn.tables._solvers.subproblem import Extreme, LinearSubproblem, Slacks
 from privlearn.tables._solvers.witnesses import Witnesses
 
 _SENSES = np.array([[UP], [DOWN]])  # of the two rows of slacks
@@ -183,10 +178,10 @@ class RoundingSeparator:
         subproblem.pose(narrowed, limit)
         self._subproblem, suspects = subproblem, self._suspects
         found = self._separate(z, subproblem, suspects)
-        return CutPool.of(found or self._separate(z, subproblem, range(len(narrowed))), z.size)
+        return CutPool.of(found or self._separate(z, subproblem, None), z.size)
 
     def _separate(
-        self, z: Floats, subproblem: BatchSubproblem, wanted: Iterable[int]
+        self, z: Floats, subproblem: BatchSubproblem, wanted: list[int] | None
     ) -> list[tuple[sparse.csr_array, float]]:
         """Ask the public first, and the insiders only if it finds nothing."""
         witnesses = Witnesses(subproblem.requirements, wanted)
@@ -207,9 +202,7 @@ class RoundingSeparator:
             for requirement in list(witnesses.waiting):
                 if not witnesses.waiting.get(requirement, 0) & alone:
                     continue
-                deviations, slopes = blocking_slopes(
-                    subproblem, requirement, subproblem.slacks(alone)
-                )
+                deviations, slopes = subproblem.separate(requirement, subproblem.slacks(alone))
                 if slopes:
                     row, least = self._cut(z, requirement, attacker, slopes)
                     if (row @ z)[0] < least - TOLERANCE:  # else the shortfall is rounding error
@@ -250,3 +243,40 @@ class RoundingSeparator:
     def _told(self, z: Floats) -> Floats:
         """The slacks, in bases, that the release ``z`` alone leaves."""
         return np.maximum(self._grid.reach + _SENSES * (z - self._grid.truth), 0)
+
+
+class RoundingIncumbent(Incumbent[Floats]):
+    """Searches offer their roundings here. ``first`` is their time until one is accepted."""
+
+    def __init__(
+        self, problem: Problem, grid: RoundingGrid, limit: WorkLimit, first: WorkLimit
+    ) -> None:
+        super().__init__(limit, 1e-9, grid.scale * decimal_scale(grid.weights))
+        self.grid = grid
+        self.bound = grid.loss(np.clip(np.round(grid.target), grid.low, grid.high))
+        self.cuts = CutPool.of([], grid.target.size)
+        self._separator = RoundingSeparator(problem, grid)
+        self._first = first
+        self._check_seconds = 0.0
+
+    def allowance(self, share: float = 1.0) -> WorkLimit:
+        """Time for searching, up to ``share`` of all that is left.
+
+        Some is kept back, to check a rounding and to audit it.
+        """
+        seconds = share * (self.limit.remaining - 2 * self._check_seconds)
+        return (self._first if self.best is None else self.limit).within(seconds)
+
+    def offer(self, z: Floats | None) -> CutPool | None:
+        """Keep ``z`` if it is valid, closer and safe. If it is unsafe, return cuts it breaks."""
+        if z is None or (loss := self.grid.loss(z)) >= self.cost or not self.grid.admits(z):
+            return None
+        if broken := self.cuts.broken_by(z):
+            return broken
+        limit = self.limit.within(self.limit.remaining - self._check_seconds)
+        if broken := self._separator.cuts(z, limit):
+            self.cuts += broken
+            return broken
+        self.keep(z, loss)
+        self._check_seconds = limit.deadline.elapsed
+        return None

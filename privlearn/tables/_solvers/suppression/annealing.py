@@ -104,17 +104,15 @@ def can_anneal(requirements: Requirements) -> bool:
     )
 
 
-def anneal(
-    requirements: Requirements, incumbent: PatternIncumbent, limit: WorkLimit
-) -> Iterator[None]:
+def anneal(incumbent: PatternIncumbent) -> Iterator[None]:
     """Cool from a hot start again and again, at first quickly."""
-    rng = np.random.default_rng(0)
+    requirements, rng = incumbent.requirements, np.random.default_rng(0)
     assert incumbent.best is not None
     weights = requirements.weights
     # Cells that no good pattern hides still help, by giving the deviations ways to pass each other.
     affordable = requirements.movable & (weights <= 2 * np.median(weights[requirements.free]))
     cells = np.flatnonzero(affordable | incumbent.best.hidden)
-    splitting = DouglasRachfordRelaxation(requirements, cells, limit)
+    splitting = DouglasRachfordRelaxation(requirements, cells, incumbent.limit)
     for length in itertools.chain(_FIRST_LENGTHS, itertools.repeat(_LENGTH)):
         prices = weights[cells] / (2 * weights[incumbent.best.secondary].mean())
         splitting.state[:], splitting.use[:] = 0.0, 0.0
@@ -126,7 +124,7 @@ def anneal(
         for ending in _ENDINGS:
             splitting.state[:], splitting.use[:] = state, use
             yield from _cool(splitting, prices, _COOLED, ending, min(length // 2, 400))
-            _offer(splitting, requirements, incumbent)
+            _offer(splitting, incumbent)
 
 
 def _cool(
@@ -137,9 +135,8 @@ def _cool(
         splitting.step(heat * prices / (1 + splitting.use / bend) ** 2)
 
 
-def _offer(
-    splitting: DouglasRachfordRelaxation, requirements: Requirements, incumbent: PatternIncumbent
-) -> None:
+def _offer(splitting: DouglasRachfordRelaxation, incumbent: PatternIncumbent) -> None:
+    requirements = incumbent.requirements
     hidden = requirements.sensitive.copy()
     hidden[splitting.cells[splitting.use > 0.01]] = True
     if requirements.cost(hidden) < 1.1 * incumbent.cost:

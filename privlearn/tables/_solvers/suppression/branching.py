@@ -11,9 +11,7 @@ import numpy as np
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.lp import Status
-from privlearn.tables._solvers.limit import WorkLimit
-from privlearn.tables._solvers.requirements import Requirements
-from privlearn.tables._solvers.subproblem import blocking_slopes, dual_subproblem
+from privlearn.tables._solvers.subproblem import dual_subproblem
 from privlearn.tables._solvers.suppression.cuts import (
     BendersCut,
     PatternSeparator,
@@ -27,9 +25,7 @@ from privlearn.tables._solvers.suppression.patterns import Pattern, PatternIncum
 from privlearn.tables._solvers.witnesses import Witnesses, check
 
 _QUICK = 0.3  # work within which a search is likely to end without help
-
 _MANY = 200  # fractional cells, past which branching seldom ends
-
 _PATIENCE = 60  # rounds without gain, after which the search around a relaxation ends
 
 Fixed = dict[int, bool]
@@ -38,19 +34,15 @@ Fixed = dict[int, bool]
 class BranchAndCut:
     """Takes the open node of least bound and dives from it, hiding one more cell at each step."""
 
-    def __init__(
-        self, requirements: Requirements, incumbent: PatternIncumbent, limit: WorkLimit
-    ) -> None:
+    def __init__(self, incumbent: PatternIncumbent) -> None:
         assert incumbent.best is not None
+        requirements, limit = incumbent.requirements, incumbent.limit
         self._requirements, self._incumbent, self._limit = requirements, incumbent, limit
         # A cell that costs more than a known pattern is never chosen, whatever its weight.
         weights = np.minimum(requirements.weights, 2 * incumbent.cost)
+        most = requirements.free.astype(np.float64)
         self._master = SuppressionMaster(
-            weights,
-            requirements.free.astype(np.float64),
-            incumbent.best.hidden,
-            incumbent.cost,
-            limit,
+            weights, most, incumbent.best.hidden, incumbent.cost, limit
         )
         self._separator = PatternSeparator(requirements, limit)
         self._open: list[tuple[float, int, Fixed]] = []
@@ -221,13 +213,11 @@ class BranchAndCut:
         hidden = secondary | requirements.sensitive
         subproblem = dual_subproblem(requirements, np.flatnonzero(hidden), self._limit)
         known = self._last.proofs_within(hidden)
-        witnesses = Witnesses(requirements, [d for d in range(len(requirements)) if d not in known])
+        witnesses = Witnesses(requirements, requirements.other_than(known))
         cuts = []
         for requirement, attacker in check(subproblem, witnesses):
             self._separator.watch(requirement, attacker)
-            if slopes := blocking_slopes(subproblem, requirement, subproblem.slacks(1 << attacker))[
-                1
-            ]:
+            if slopes := subproblem.separate(requirement, subproblem.slacks(1 << attacker))[1]:
                 cut = capacity_cut(requirements, requirement, attacker, slopes)
                 cuts += [found for found in (cut, strongest(cut, x)) if found]
         proofs = known | witnesses.proofs

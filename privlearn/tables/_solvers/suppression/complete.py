@@ -75,7 +75,7 @@ def suppress_complete(
         given: list[Deviation] = []
         with contextlib.suppress(TimeLimitError):
             given = _drop_met_requirements(requirements, limit)
-            _search(requirements, incumbent, limit)
+            _search(incumbent)
     best, bound = incumbent.result()
     return CompleteSuppression(
         best.hidden, best.cost, bound, incumbent.proven, (*given, *best.deviations)
@@ -87,13 +87,10 @@ def _drop_met_requirements(requirements: Requirements, limit: WorkLimit) -> list
     if not len(requirements):
         return []
     cells = np.flatnonzero(requirements.sensitive)
-    witnesses = Witnesses(requirements, range(len(requirements)))
+    witnesses = Witnesses(requirements)
     check_in_bulk(cells, witnesses, limit)
-    unmet = [
-        requirement
-        for requirement, _ in check(dual_subproblem(requirements, cells, limit), witnesses)
-    ]
-    requirements.keep(np.array(unmet, dtype=np.int64))
+    failures = check(dual_subproblem(requirements, cells, limit), witnesses)
+    requirements.keep(np.array([unmet for unmet, _ in failures], dtype=np.int64))
     return Pattern(requirements, witnesses.proofs).deviations
 
 
@@ -102,18 +99,16 @@ def first_pattern(problem: Problem, limit: WorkLimit) -> Mask:
     requirements = Requirements(problem)
     incumbent = PatternIncumbent(requirements, limit)
     _drop_met_requirements(requirements, limit)
-    _start(requirements, incumbent, limit)
+    _start(incumbent)
     assert incumbent.best is not None
     return incumbent.best.hidden
 
 
-def _start(
-    requirements: Requirements, incumbent: PatternIncumbent, limit: WorkLimit
-) -> Thinner | None:
+def _start(incumbent: PatternIncumbent) -> Thinner | None:
     """Give ``incumbent`` its first pattern."""
-    thinner = None
+    requirements, thinner = incumbent.requirements, None
     if len(requirements) and requirements.broad_deviations and requirements.free.sum() > _SMALL:
-        thinner = Thinner.over(requirements, limit)
+        thinner = Thinner.over(requirements, incumbent.limit)
     if thinner is not None:
         thinner.first_pattern(incumbent)
     if incumbent.best is None:
@@ -121,23 +116,23 @@ def _start(
     return thinner
 
 
-def _search(requirements: Requirements, incumbent: PatternIncumbent, limit: WorkLimit) -> None:
+def _search(incumbent: PatternIncumbent) -> None:
     """Let the methods take turns, each within its share of the work, until the best is proven."""
-    thinner = _start(requirements, incumbent, limit)
+    requirements, limit, thinner = incumbent.requirements, incumbent.limit, _start(incumbent)
     turns: list[tuple[float, float, int, Iterator[None]]] = []  # next turn, share, number, steps
     if not incumbent.proven:
-        turns.append((0.0, 1.0, 0, BranchAndCut(requirements, incumbent, limit).steps()))
+        turns.append((0.0, 1.0, 0, BranchAndCut(incumbent).steps()))
         if thinner is not None and can_anneal(requirements):
-            annealing, cautious = anneal(requirements, incumbent, limit), incumbent.best
+            annealing, cautious = anneal(incumbent), incumbent.best
             until = limit.work + min(_HEAD_START, 2e-5 * requirements.n_cells * len(requirements))
             while incumbent.best is cautious and limit.work < until:
                 next(annealing)
             turns.append((0.0, 6.0, 1, annealing))
-            turns.append((0.0, 6.0, 2, exchange(requirements, incumbent)))
+            turns.append((0.0, 6.0, 2, exchange(incumbent)))
         elif thinner is not None:
             turns.append((0.0, 3.0, 1, thinner.steps(incumbent)))
         elif requirements.many_way and requirements.free.sum() > _SMALL:
-            turns.append((0.0, 2.0, 1, exchange(requirements, incumbent)))
+            turns.append((0.0, 2.0, 1, exchange(incumbent)))
     heapq.heapify(turns)
     while not incumbent.proven:
         (due, share, number, steps), before = turns[0], limit.work

@@ -16,11 +16,7 @@ from privlearn.tables._solvers.requirements import (
     entries_of,
     first,
 )
-from privlearn.tables._solvers.subproblem import (
-    LeastCostSubproblem,
-    blocking_slopes,
-    dual_subproblem,
-)
+from privlearn.tables._solvers.subproblem import LeastCostSubproblem, dual_subproblem
 
 _VIOLATION = 1e-3
 
@@ -169,7 +165,7 @@ class PatternSeparator:
                 else None
             )
             deviations, slopes = (
-                (deviations, []) if deviations else blocking_slopes(subproblem, requirement, slacks)
+                (deviations, []) if deviations else subproblem.separate(requirement, slacks)
             )
             if deviations:
                 cells, change = (np.concatenate(part) for part in zip(*deviations, strict=True))

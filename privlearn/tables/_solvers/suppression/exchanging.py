@@ -6,16 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from privlearn.tables._solvers.requirements import Requirements
 from privlearn.tables._solvers.suppression.patterns import PatternIncumbent
 
 
-def exchange(requirements: Requirements, incumbent: PatternIncumbent) -> Iterator[None]:
+def exchange(incumbent: PatternIncumbent) -> Iterator[None]:
     """Show a cell or two, meet the requirements that then fail some other way, and prune.
 
     The walk also steps to patterns that are slightly worse, and returns to each new best.
     """
-    rng = np.random.default_rng(0)
+    requirements, rng = incumbent.requirements, np.random.default_rng(0)
     best = current = None
     while True:
         yield

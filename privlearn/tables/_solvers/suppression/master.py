@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -208,14 +208,12 @@ class Covering:
     rows: sparse.csr_array
     least: Floats
 
+    def _program(self, **options: Any) -> LinearProgram:
+        return LinearProgram(self.costs, self.rows, self.least, math.inf, upper=1.0, **options)
+
     def solve(self, start: Mask, nodes: int, limit: WorkLimit) -> Solution:
         """Branch, for at most so many ``nodes``."""
-        program = LinearProgram(
-            self.costs,
-            self.rows,
-            self.least,
-            math.inf,
-            upper=1.0,
+        program = self._program(
             mip_rel_gap=0.0,
             mip_max_nodes=nodes,
             mip_pscost_minreliable=0,
@@ -255,10 +253,7 @@ class Covering:
         while rest.least.max(initial=0.0) > _TINY:
             if not rest.cells.size:
                 return None
-            program = LinearProgram(
-                rest.costs, rest.rows, rest.least, math.inf, upper=1.0, presolve="off"
-            )
-            solution = limit.solve(program)
+            solution = limit.solve(rest._program(presolve="off"))
             limit.spend(2e-3 + 2e-7 * rest.rows.nnz)
             if solution.status is not Status.OPTIMAL:
                 return None
@@ -292,10 +287,7 @@ class Covering:
         return found if found is not None and self.costs @ found <= self.costs @ chosen else chosen
 
     def waste(self, limit: WorkLimit) -> Waste | None:
-        program = LinearProgram(
-            self.costs, self.rows, self.least, math.inf, upper=1.0, presolve="off"
-        )
-        solution = limit.solve(program)
+        solution = limit.solve(self._program(presolve="off"))
         if solution.status is not Status.OPTIMAL:
             return None
         return Waste(np.maximum(solution.row_duals, 0.0), np.maximum(solution.reduced_costs, 0.0))

@@ -19,7 +19,7 @@ from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.incumbent import Incumbent
 from privlearn.tables._solvers.limit import WorkLimit, running
 from privlearn.tables._solvers.requirements import Deviation, Requirements, first
-from privlearn.tables._solvers.subproblem import blocking_slopes, dual_subproblem
+from privlearn.tables._solvers.subproblem import dual_subproblem
 from privlearn.tables._solvers.suppression import snapping
 from privlearn.tables._solvers.suppression.complete import first_pattern
 from privlearn.tables._solvers.suppression.cuts import BendersCut, equation_slopes
@@ -98,7 +98,7 @@ class _Envelope(Witnesses):
     """Also keeps the ``widths``, up and down, that the deviations use."""
 
     def __init__(self, requirements: Requirements) -> None:
-        super().__init__(requirements, range(len(requirements)))
+        super().__init__(requirements)
         self.widths = np.zeros((2, requirements.n_cells))
 
     def use(self, cells: Ints, change: Floats) -> None:
@@ -119,7 +119,7 @@ class _CuttingPlanes(Incumbent[Floats]):
         self._unit = math.sqrt(levels.min()) * math.sqrt(levels.max())  # of the master's widths
 
     def run(self, hidden: Mask) -> None:
-        requirements, limit = self.requirements, self._limit
+        requirements, limit = self.requirements, self.limit
         self._start_within(hidden)
         if self.proven or self.best is None:
             return
@@ -148,7 +148,7 @@ class _CuttingPlanes(Incumbent[Floats]):
                 return
 
     def _start_within(self, hidden: Mask) -> None:
-        requirements, limit = self.requirements, self._limit
+        requirements, limit = self.requirements, self.limit
         witnesses = _Envelope(requirements)
         check_in_bulk(np.flatnonzero(requirements.sensitive), witnesses, limit)
         if not list(unmet(subproblem_for(requirements, hidden, limit), witnesses, limit)):
@@ -159,15 +159,15 @@ class _CuttingPlanes(Incumbent[Floats]):
     def _keep(self, widths: Floats) -> None:
         self.keep(widths, float(self._weights @ widths.sum(axis=0)))
         if self.best is widths:
-            leave_time_to_audit(self._limit, self.requirements.sensitive, widths.sum(axis=0) > 0)
+            leave_time_to_audit(self.limit, self.requirements.sensitive, widths.sum(axis=0) > 0)
 
     def _examine(self, widths: Floats) -> list[BendersCut]:
         """Keep ``widths`` if they are safe, or else return cuts."""
         narrowed, cuts = self.requirements.narrowed(widths), []
         cells = np.flatnonzero(widths.any(axis=0) | narrowed.sensitive)
-        subproblem, witnesses = dual_subproblem(narrowed, cells, self._limit), _Envelope(narrowed)
+        subproblem, witnesses = dual_subproblem(narrowed, cells, self.limit), _Envelope(narrowed)
         for requirement, attacker in check(subproblem, witnesses):
-            slopes = blocking_slopes(subproblem, requirement, subproblem.slacks(1 << attacker))[1]
+            slopes = subproblem.separate(requirement, subproblem.slacks(1 << attacker))[1]
             if slopes:
                 cuts.append(self._cut(requirement, attacker, slopes, widths))
         if len(witnesses.proofs) == len(narrowed):
@@ -205,5 +205,5 @@ class _CuttingPlanes(Incumbent[Floats]):
             cuts += [
                 self._cut(requirement, attacker, list(part), widths) for part in (own, *others)
             ]
-            self._limit.spend(2e-4)
+            self.limit.spend(2e-4)
         return cuts

@@ -192,9 +192,8 @@ def prune(
         if np.isinf(risk).any():
             continue
         wanted = pattern.relying_on(gone)
-        witnesses = Witnesses(
-            requirements, wanted[np.argsort(-risk[wanted], kind="stable")].tolist()
-        )
+        wanted = wanted[np.argsort(-risk[wanted], kind="stable")]
+        witnesses = Witnesses(requirements, wanted.tolist())
         if next(check(smaller, witnesses), None) is None:
             pattern = Pattern(requirements, pattern.proofs | witnesses.proofs)
             subproblem = smaller.within(pattern.hidden)
@@ -207,14 +206,14 @@ class PatternIncumbent(Incumbent[Pattern]):
     def __init__(self, requirements: Requirements, limit: WorkLimit) -> None:
         whole = (requirements.weights == np.round(requirements.weights)).all()
         super().__init__(limit, _GAP, scale=float(whole))
-        self._requirements = requirements
+        self.requirements = requirements
         self._polished: Pattern | None = None
         self._repairer = Repairer(requirements, limit)
 
     def check(self, hidden: Mask, known: Proofs) -> Proofs:
         """Add to the ``known`` proofs those of every other requirement that a pattern meets."""
-        requirements, limit = self._requirements, self._limit
-        witnesses = Witnesses(requirements, [d for d in range(len(requirements)) if d not in known])
+        requirements, limit = self.requirements, self.limit
+        witnesses = Witnesses(requirements, requirements.other_than(known))
         for _ in unmet(subproblem_for(requirements, hidden, limit), witnesses, limit):
             pass
         return known | witnesses.proofs
@@ -222,17 +221,15 @@ class PatternIncumbent(Incumbent[Pattern]):
     def consider(self, hidden: Mask) -> list[int]:
         """Keep a pattern if it is safe and the best. Return the requirements that it fails."""
         proofs = self.check(hidden, {})
-        failed = [d for d in range(len(self._requirements)) if d not in proofs]
+        failed = self.requirements.other_than(proofs)
         if not failed:
-            self.offer(Pattern(self._requirements, proofs))
+            self.offer(Pattern(self.requirements, proofs))
         return failed
 
     def repair(self, hidden: Mask, proofs: Proofs, weights: Floats) -> Pattern:
         """Meet the requirements that ``proofs`` lacks, hiding more cells at these ``weights``."""
-        requirements = self._requirements
-        witnesses = Witnesses(
-            requirements, [d for d in range(len(requirements)) if d not in proofs]
-        )
+        requirements = self.requirements
+        witnesses = Witnesses(requirements, requirements.other_than(proofs))
         self._repairer.repair(hidden, witnesses, weights)
         self.offer(pattern := Pattern(requirements, proofs | witnesses.proofs))
         return pattern
@@ -243,9 +240,9 @@ class PatternIncumbent(Incumbent[Pattern]):
             return pattern
         cells = pattern.secondary
         if pattern.cost <= self.bound:
-            cells = cells[self._requirements.weights[cells] == 0]
+            cells = cells[self.requirements.weights[cells] == 0]
         if cells.size:
-            for smaller in prune(pattern, self._requirements, cells, self._limit):
+            for smaller in prune(pattern, self.requirements, cells, self.limit):
                 self.offer(pattern := smaller)
         if pattern is self.best:
             self._polished = pattern
@@ -256,7 +253,7 @@ class PatternIncumbent(Incumbent[Pattern]):
         size = 0 if self.best is None else self.best.secondary.size
         if (pattern.cost, pattern.secondary.size) < (self.cost, size):
             self.keep(pattern, pattern.cost)
-            leave_time_to_audit(self._limit, self._requirements.sensitive, pattern.hidden)
+            leave_time_to_audit(self.limit, self.requirements.sensitive, pattern.hidden)
 
 
 def leave_time_to_audit(limit: WorkLimit, sensitive: Mask, hidden: Mask) -> None:
