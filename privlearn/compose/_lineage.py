@@ -20,7 +20,7 @@ from privlearn.compose._training import PrivateTraining
 
 Exposure = list[frozenset[str]]  # for each column, the input columns that it may give away
 
-_COLUMNWISE = (
+COLUMNWISE = (
     SimpleImputer,
     preprocessing.Binarizer,
     preprocessing.MaxAbsScaler,
@@ -88,7 +88,7 @@ def _through_transformer(step: Step, exposure: Exposure) -> Exposure:
     if isinstance(estimator, SelectorMixin):
         return [exposure[k] for k in estimator.get_support(indices=True)]
     identity = isinstance(estimator, preprocessing.FunctionTransformer) and estimator.func is None
-    columnwise = isinstance(estimator, _COLUMNWISE) and not getattr(estimator, "add_indicator", 0)
+    columnwise = isinstance(estimator, COLUMNWISE) and not getattr(estimator, "add_indicator", 0)
     if (identity or columnwise) and len(names) == len(exposure):
         return exposure
     return [frozenset().union(*exposure)] * len(names)

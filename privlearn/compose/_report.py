@@ -10,10 +10,13 @@ from typing import Any, Literal
 
 import pandas as pd
 from sklearn.base import BaseEstimator
+from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import get_tags
 
+from privlearn._core.mechanism import RowMechanism
 from privlearn._core.report import Budget, Detail, Report
-from privlearn._core.validation import check_choice
+from privlearn._core.validation import check_choice, counted
+from privlearn.compose import _upstream as upstream
 from privlearn.compose._lineage import exposed_columns
 from privlearn.compose._trace import Step, final_model, trace
 from privlearn.compose._training import RAW_AT_PREDICTION, PrivateTraining
@@ -79,12 +82,19 @@ def _wants_pictures(pictures: bool | str) -> bool:
 
 def _describe(root: Step, model: Any, draw: bool, *, rehearsal: bool) -> Report:
     parts = {step: _part(step, draw) for step in root.mechanisms()}
+    parts = {step: _guarded(root, step, parts, rehearsal=rehearsal) for step in parts}
     shields = {step: part for step, part in parts.items() if part.protected}
     exposed = exposed_columns(root, parts, shields)
     protected = [name for name in exposed_columns(root, parts, ()) if name not in exposed]
     private = {step: part for step, part in shields.items() if part.budget}
     budgets = [part.budget for part in private.values() if part.budget]
     total = Budget(math.fsum(b.epsilon for b in budgets), math.fsum(b.delta for b in budgets))
+    mixers = [
+        earlier
+        for step in private
+        for earlier in upstream.feeders(root, step)
+        if upstream.may_mix_rows(earlier, step) or _learns(earlier, parts.get(earlier))
+    ]
 
     if not shields:
         guarantee = "Nothing is protected: no step of this pipeline protects what it returns."
@@ -92,10 +102,23 @@ def _describe(root: Step, model: Any, draw: bool, *, rehearsal: bool) -> Report:
         subject = "The model's training data" if model is not None else "The release"
         guarantee = f"{subject} passes through {_names(list(shields))}. "
         if exposed:
-            guarantee += f"{len(exposed)} input column(s) come out with no protection. "
+            guarantee += counted(len(exposed), "input column comes", "input columns come")
+            guarantee += " out with no protection. "
+        if mixers:
+            guarantee += (
+                f"The budget holds for what comes out of {_names(mixers)}, and may not hold for "
+                "the people in the data. "
+            )
         guarantee += "Each step's own guarantee is stated below."
 
     limits = _limits(root, shields, model)
+    if mixers:
+        limits.insert(
+            0,
+            f"One person may change other people's rows in {_names(mixers)}, as in dividing by a "
+            "maximum or a mean. Epsilon allows only for their own. Work row by row, with public "
+            "constants.",
+        )
     if private and (outside := exposed_columns(root, parts, private)):
         limits.insert(
             0,
@@ -112,6 +135,7 @@ def _describe(root: Step, model: Any, draw: bool, *, rehearsal: bool) -> Report:
         guarantee,
         protected=tuple(protected),
         unprotected=tuple(exposed),
+        hidden=tuple(dict.fromkeys(name for part in parts.values() for name in part.hidden)),
         budget=total if budgets else None,
         not_covered=tuple(limits),
         details=(Detail("Steps", _overview(parts), confidential=False),) if parts else (),
@@ -126,9 +150,26 @@ def _part(step: Step, draw: bool) -> Report:
     if draw:
         from privlearn.plotting._pictures import pictures_of
 
-        drawn = pictures_of(mechanism, step.data, step.output)
+        data = mechanism._frame(step.data) if isinstance(mechanism, RowMechanism) else None
+        drawn = pictures_of(mechanism, step.data if data is None else data.native, step.output)
         report = replace(report, pictures=report.pictures + drawn)
     return replace(report, title=f"{step.path}: {report.title}") if step.path else report
+
+
+def _guarded(root: Step, step: Step, parts: dict[Step, Report], *, rehearsal: bool) -> Report:
+    """The report of ``step``, whose public form adds nothing to what the budget pays for."""
+    report = parts[step]
+    private = [other for other, part in parts.items() if part.budget]
+    before = upstream.feeders(root, step)
+    # Nobody pays for a rehearsal's noise, and what feeds a private step has had no noise at all.
+    unpaid = rehearsal and any(earlier in private for earlier in before)
+    raw = any(step in upstream.feeders(root, later) for later in private)
+    if not (report.budget or unpaid or raw):
+        return report
+    if not report.budget:
+        report = upstream.without_figures(report)
+    named = all(upstream.has_public_names(each, parts.get(each)) for each in [*before, step])
+    return report if named else upstream.without_names(report)
 
 
 def _limits(root: Step, shields: dict[Step, Report], model: Any) -> list[str]:
@@ -162,6 +203,8 @@ def _learns(step: Step, report: Report | None) -> bool:
     estimator = step.estimator
     if step.children or (report and report.budget) or isinstance(estimator, PrivateTraining):
         return False
+    if isinstance(estimator, OneHotEncoder) and upstream.has_public_names(step, report):
+        return False
     return not isinstance(estimator, BaseEstimator) or get_tags(estimator).requires_fit
 
 
@@ -174,7 +217,9 @@ def _overview(parts: dict[Step, Report]) -> pd.DataFrame:
         {
             "Step": step.path,
             "Mechanism": type(step.estimator).__name__,
-            "Protects": ", ".join(part.protected) or "nothing",
+            "Protects": "its columns"
+            if part.redacted
+            else ", ".join(part.hidden or part.protected) or "nothing",
             "DP epsilon": part.budget and part.budget.epsilon,
             "DP delta": part.budget and part.budget.delta,
         }

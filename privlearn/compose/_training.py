@@ -12,10 +12,9 @@ from sklearn.utils import get_tags
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from sklearn.utils.validation import check_is_fitted
 
-from privlearn._core.frames import Column, Frame
+from privlearn._core.frames import Column, Frame, the_columns
 from privlearn._core.registry import is_mechanism
 from privlearn._core.report import Report
-from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError
 
 RAW_AT_PREDICTION = (
@@ -62,7 +61,7 @@ class PrivateTraining(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         released = list(mechanism.get_feature_names_out())
         if new := [name for name in released if name not in names]:
             raise ParameterError(
-                f"{type(mechanism).__name__} releases the new column(s) {listing(new)}, which raw "
+                f"{type(mechanism).__name__} releases {the_columns(new)}, which raw "
                 "rows do not have. Use it without PrivateTraining, or with output='values'."
             )
         self._kept = [names.index(name) for name in released]
@@ -86,7 +85,7 @@ class PrivateTraining(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
         if frame.named and self._labels is not None:
             wanted = [self._labels[k] for k in self._kept]
             if missing := [label for label in wanted if label not in frame.labels]:
-                raise DataError(f"The data lacks the column(s) {listing(missing)}. Add them.")
+                raise DataError(f"The data lacks {the_columns(missing)}. Add what is missing.")
             positions = [frame.labels.index(label) for label in wanted]
         elif len(frame.labels) != self.n_features_in_:
             raise DataError(

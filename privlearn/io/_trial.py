@@ -10,7 +10,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from privlearn.exceptions import BudgetExceededError
+from privlearn.exceptions import BudgetExceededError, PrivlearnError
 
 
 def ledger_paths(steps: Sequence[Any]) -> list[Path]:
@@ -31,13 +31,15 @@ def on_trial(steps: Sequence[Any]) -> Iterator[list[Any]]:
         try:
             yield twins
             return
-        except BudgetExceededError as error:
-            message = str(error)
+        except PrivlearnError as error:
+            kind, message = type(error), str(error)
+            if not any(str(ledger.path) in message for ledger in copies.values()):
+                raise
     for path, ledger in copies.items():
         message = message.replace(str(ledger.path), str(path))
-    if len(ledger_paths(steps)) > 1:
+    if kind is BudgetExceededError and len(ledger_paths(steps)) > 1:
         message += " What is shown as spent includes this release's earlier steps, none charged."
-    raise BudgetExceededError(message)
+    raise kind(message)
 
 
 def _ledger_path(step: Any) -> Path | None:

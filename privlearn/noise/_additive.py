@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import warnings
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
@@ -16,20 +17,22 @@ from privlearn._core.frames import Frame
 from privlearn._core.margins import Margins, check_margins_name
 from privlearn._core.randomness import Ticket
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import DataError, ParameterError
+from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.metrics.wasserstein import w1_noise_bound
 from privlearn.noise import _aggregate
 from privlearn.noise._base import PrivateMechanism
-from privlearn.noise._calibration import LARGEST_VALUE, Cost
+from privlearn.noise._calibration import LARGEST_VALUE, NEIGHBOURS, Cost
+from privlearn.noise._contributions import is_table, limited_frame
 from privlearn.noise._numbers import (
     EVERYWHERE,
+    Columns,
     Form,
-    find_missing,
+    has_missing,
+    read_columns,
     read_decimals,
-    read_numbers,
     read_range,
 )
-from privlearn.noise._perturb import Source, perturb
+from privlearn.noise._perturb import Sources, perturb
 from privlearn.noise._sampler import SAMPLERS
 
 _LARGEST_EPSILON = 1e100  # so that a value, counted in steps of the grid, is finite
@@ -43,16 +46,16 @@ class Batch:
     ----------
     where : dict
         Each fitted column's position in the frame.
-    sources : list of Source
+    sources : Sources
         The noised columns, without a crosstab's totals.
     margins : Margins or None
-        None where there are no totals.
+        None where there are no labels to tell totals by.
     scales : ndarray
     cost : Cost
     """
 
     where: dict[int, int]
-    sources: list[Source]
+    sources: Sources
     margins: Margins | None
     scales: Floats
     cost: Cost
@@ -63,6 +66,7 @@ class AdditiveMechanism(PrivateMechanism):
 
     bounds: Any
     sensitivity: float | None
+    neighbours: str | None
     missing: str
     fill_value: Any
     decimals: Any
@@ -71,13 +75,14 @@ class AdditiveMechanism(PrivateMechanism):
     margins_name: Any
     n_jobs: int | None
 
-    _noise: ClassVar[str]
-    _guarantee_parameters: ClassVar[tuple[str, ...]] = (
-        "epsilon",
-        "remainder",
-        "sensitivity",
-        "missing",
-    )
+    @property
+    def _neighbours(self) -> str:
+        return "replace" if self.sensitivity is None else self.neighbours or "add_remove"
+
+    @property
+    def _norm(self) -> int:
+        """The norm in which the sensitivity is measured."""
+        return SAMPLERS[self._noise].power
 
     @abstractmethod
     def _calibrate(self, epsilon: float, cells: int) -> tuple[Floats, Cost]:
@@ -100,10 +105,10 @@ class AdditiveMechanism(PrivateMechanism):
             self._fit_records(frame)
         else:
             self._fit_aggregate(frame)
-        for position in self._noised:
-            read_numbers(frame, position)
+        self._read(frame, self._noised)
+        self._limits = np.array(self._bounds)
         self._scales, self._cost = self._calibrate(float(self.epsilon), self._cells)
-        self._fills = self._read_fills(frame)
+        self._fills = np.array(self._read_fills(frame))
         self._forms = self._read_forms(frame)
         self.scale_ = self._scales.copy()
         self.w1_bound_ = self._w1_bound(self._scales)
@@ -113,6 +118,17 @@ class AdditiveMechanism(PrivateMechanism):
         """Fit on records that are read in pieces. Only the columns of the first are needed."""
         self._refuse_chunked_aggregate()
         return super().fit_chunks(chunks, target)
+
+    def _frame(self, X: Any) -> Frame:
+        if not is_table(X):
+            return Frame.of(X)
+        self._check_parameters()
+        if self.sensitivity is None:
+            raise ParameterError(
+                "bounds are for records. For a table give sensitivity, the most that one person "
+                "may add to it."
+            )
+        return Frame.of(limited_frame(X, float(self.sensitivity), self._norm, self._neighbours))
 
     def _check_parameters(self) -> None:
         check_number("epsilon", self.epsilon, above=0, at_most=_LARGEST_EPSILON)
@@ -126,6 +142,14 @@ class AdditiveMechanism(PrivateMechanism):
             raise ParameterError(
                 "Give bounds (for records) or sensitivity (for an aggregate), not both."
             )
+        check_choice("neighbours", self.neighbours, (None, *NEIGHBOURS))
+        if self.sensitivity is not None:
+            check_number("sensitivity", self.sensitivity, above=0, at_most=1e260)
+        elif self.neighbours == "add_remove":
+            raise ParameterError(
+                "A release of records shows how many there are, so it cannot hide that one was "
+                "added or removed. Leave neighbours out."
+            )
         check_choice("missing", self.missing, ("error", "fill", "keep"))
         check_choice("public_labels", self.public_labels, (False, True))
         check_margins_name(self.margins_name)
@@ -134,18 +158,26 @@ class AdditiveMechanism(PrivateMechanism):
 
     def _fit_records(self, frame: Frame) -> None:
         self._choose(frame, self._select(frame))
+        if _aggregate.is_tabulated(frame):
+            warnings.warn(
+                "bounds protect one row, but a person changes several rows of a table and its "
+                "totals. Give sensitivity for a table.",
+                PrivacyWarning,
+                stacklevel=3,
+            )
         pairs = self._by_column(frame, "bounds", self.bounds)
-        self._bounds = [
-            read_range(f"bounds for {label!r}", pair)
-            for label, pair in zip(self.columns_, pairs, strict=True)
-        ]
+        ranges: dict[int, tuple[float, float]] = {}
+        for label, pair in zip(self.columns_, pairs, strict=True):
+            if id(pair) not in ranges:
+                ranges[id(pair)] = read_range(f"bounds for {label!r}", pair)
+        self._bounds = [ranges[id(pair)] for pair in pairs]
         self._spans = np.array([high - low for low, high in self._bounds])
         self._cells = len(pairs)
         self._table: list[int] = []
         self._row_labels: list[int] = []
 
     def _fit_aggregate(self, frame: Frame) -> None:
-        sensitivity = check_number("sensitivity", self.sensitivity, above=0, at_most=1e260)
+        sensitivity = float(self.sensitivity or 0)
         if self.weights is not None:
             raise ParameterError(
                 "weights need bounds: with sensitivity, every cell gets the same noise."
@@ -156,6 +188,15 @@ class AdditiveMechanism(PrivateMechanism):
         self._table = sorted(set(self._select(frame)).difference(self._row_labels))
         if not self._table:
             raise ParameterError("columns names only labels. Name the columns that hold numbers.")
+        if sensitivity < 1 and _aggregate.holds_whole_numbers(frame, self._table):
+            if _aggregate.is_tabulated(frame):
+                _aggregate.check_counts(sensitivity, self._norm, self._neighbours)
+            warnings.warn(
+                "A table of integers changes by at least 1 if it changes at all, so "
+                f"sensitivity={sensitivity:g} is too low for the stated epsilon.",
+                PrivacyWarning,
+                stacklevel=3,
+            )
         margins = _aggregate.totals_by_label(frame, self._row_labels, self._table, self._totals)
         inner = self._table if margins is None else np.array(self._table)[margins.inner_columns]
         self._choose(frame, list(map(int, inner)), [*self._row_labels, *self._table])
@@ -180,22 +221,18 @@ class AdditiveMechanism(PrivateMechanism):
             named = dict(
                 zip(frame.locate(list(decimals), "decimals"), decimals.values(), strict=True)
             )
-            places = [named.get(position) for position in self._noised]
+            places = [read_decimals(named.get(position)) for position in self._noised]
         else:
-            places = [decimals] * len(self._noised)
-        return [
-            Form.choose(
-                frame.column(position).dtype,
-                bounds,
-                scale,
-                decimals=read_decimals(place),
-                clip=self._read_clip(bounds),
-                keep_missing=self.missing == "keep",
-            )
-            for position, bounds, scale, place in zip(
-                self._noised, self._bounds, self._scales, places, strict=True
-            )
-        ]
+            places = [read_decimals(decimals)] * len(self._noised)
+
+        # Most columns of a wide frame are alike, so each distinct case is worked out once.
+        @lru_cache(maxsize=None, typed=True)
+        def choose(dtype: Any, bounds: tuple[float, float], scale: float, place: Any) -> Form:
+            clip, keep = self._read_clip(bounds), self.missing == "keep"
+            return Form.choose(dtype, bounds, scale, decimals=place, clip=clip, keep_missing=keep)
+
+        dtypes = frame.dtypes(self._noised)
+        return list(map(choose, dtypes, self._bounds, self._scales.tolist(), places))
 
     def _read_clip(self, bounds: tuple[float, float]) -> tuple[float, float]:
         if not isinstance(self.clip, (bool, np.bool_)):
@@ -219,43 +256,38 @@ class AdditiveMechanism(PrivateMechanism):
         _aggregate.refuse_observed_labels(frame)
         margins, scales, cost = None, self._scales, self._cost
         if self.sensitivity is None:
-            columns = [read_numbers(frame, where[position]) for position in self._noised]
+            columns = self._read(frame, [where[position] for position in self._noised])
         else:
             columns, margins = self._read_table(frame, where)
             if (cells := len(columns) * len(columns[0])) > self._cells:
                 scales, cost = self._calibrate(float(self.epsilon), cells)
-        sources = [
-            Source(values, find_missing(values, label, self.missing), fill, bounds)
-            for values, label, fill, bounds in zip(
-                columns, self.columns_, self._fills, self._bounds, strict=True
-            )
-        ]
-        return Batch(where, sources, margins, scales, cost)
+        fills = self._fills if has_missing(columns, self.columns_, self.missing) else None
+        return Batch(where, Sources(columns, fills, self._limits), margins, scales, cost)
 
-    def _read_table(
-        self, frame: Frame, where: dict[int, int]
-    ) -> tuple[list[NDArray[Any]], Margins | None]:
+    def _read(self, frame: Frame, positions: list[int]) -> Columns:
+        return read_columns(frame, positions, lenient=self.missing != "error")
+
+    def _read_table(self, frame: Frame, where: dict[int, int]) -> tuple[Columns, Margins | None]:
         """The inner cells of an aggregate by column, and its totals."""
         _aggregate.check_labels(frame, self.public_labels, warn=False)
-        columns = [read_numbers(frame, where[position]) for position in self._table]
-        for position, values in zip(self._table, columns, strict=True):
-            # Past these, a float cannot show a change of one sensitivity, or hold an integer.
-            limit = min(2.0**53 * self._spans[0], LARGEST_VALUE)
-            if frame.column(where[position]).dtype.kind in "iuO":
-                limit = min(limit, 2.0**53)
-            if max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) >= limit:
-                raise DataError(
-                    f"The column {self._labels[position]!r} has values that are infinite, or too "
-                    f"large for this sensitivity (over {limit:.3g}). Check the sensitivity, or "
-                    "subtract a public constant."
-                )
+        positions = [where[position] for position in self._table]
+        if _aggregate.is_tabulated(frame) and _aggregate.holds_whole_numbers(frame, positions):
+            _aggregate.check_counts(self._spans[0], self._norm, self._neighbours)
+        cells = np.asarray(self._read(frame, positions), np.float64)
         margins = self._margins(frame, where)
-        if margins is not None:
-            _aggregate.check_totals(frame, margins, columns, self._totals)
-            if margins.rows.any() or margins.columns.any():
-                inner = np.flatnonzero(margins.inner_columns)
-                return [columns[k][margins.inner_rows] for k in inner], margins
-        return columns, None
+        # Past these, a float cannot show a change of one sensitivity, or hold an integer.
+        limit = min(2.0**53 * self._spans[0], LARGEST_VALUE)
+        exact = [dtype.kind != "f" for dtype in frame.dtypes(positions)]
+        limits = np.where(exact, min(limit, 2.0**53), limit)
+        if (large := np.flatnonzero(np.fmax.reduce(np.abs(cells), axis=1) >= limits)).size:
+            raise DataError(
+                f"The column {self._labels[self._table[large[0]]]!r} has values that are "
+                f"infinite, or too large for this sensitivity (over {limits[large[0]]:.3g}). "
+                "Check the sensitivity, or subtract a public constant."
+            )
+        if margins is None:
+            return cells, None
+        return cells[margins.inner_columns][:, margins.inner_rows], margins
 
     def _margins(self, frame: Frame, where: dict[int, int]) -> Margins | None:
         labels, cells = ([where[k] for k in part] for part in (self._row_labels, self._table))
@@ -279,25 +311,35 @@ class AdditiveMechanism(PrivateMechanism):
         if ticket.position is not None:
             self._refuse_chunked_aggregate()
         batch = self._prepare(frame)
-        forms, n_rows = self._forms, len(batch.sources[0].values)
-        alike = len({form.dtype for form in forms}) == 1
-        matrix = np.empty((len(forms), n_rows if alike else 0), forms[0].dtype)
-        outputs = list(matrix) if alike else [np.empty(n_rows, form.dtype) for form in forms]
+        forms, shape = self._forms, batch.sources.shape
+        outputs: Columns
+        if len({form.dtype for form in forms}) == 1:
+            outputs = np.empty(shape, forms[0].dtype)
+        else:
+            outputs = [np.empty(shape[1], form.dtype) for form in forms]
         if not ticket.paid:
             self._spend(batch.cost)
         context = (type(self).__name__, [str(label) for label in self.columns_], self._bounds)
         sampler = SAMPLERS[self._noise]
         perturb(batch.sources, forms, outputs, sampler, batch.scales, ticket, context, self.n_jobs)
+        return self._dress(frame, batch, outputs)
+
+    def _dress(self, frame: Frame, batch: Batch, outputs: Columns) -> Any:
+        """The noisy columns with their blanks, totals and labels, as a frame like the input."""
+        margins = batch.margins
+        totals = margins is not None and bool(margins.rows.any() or margins.columns.any())
+        positions = self._table if totals else self._noised
+        blanks = self.missing == "keep" and batch.sources.fills is not None
+        plain = not (blanks or any(form.nullable for form in self._forms))
+        if plain and isinstance(outputs, np.ndarray) and positions == self._released:
+            matrix = margins.rebuild(outputs.T) if margins and totals else outputs.T
+            return frame.from_matrix([frame.labels[batch.where[k]] for k in positions], matrix)
         wrapped = [
-            form.wrap(output, source.missing if self.missing == "keep" else None)
-            for form, output, source in zip(forms, outputs, batch.sources, strict=True)
+            form.wrap(output, np.isnan(raw) if blanks else None)
+            for form, output, raw in zip(self._forms, outputs, batch.sources.columns, strict=True)
         ]
-        positions = self._noised
-        if batch.margins is not None:
-            positions, wrapped = self._table, _aggregate.with_totals(wrapped, batch.margins)
-        elif alike and positions == self._released and not any(form.nullable for form in forms):
-            labels = [self._label(frame, batch.where, position) for position in positions]
-            return frame.from_matrix(labels, matrix.T)
+        if margins and totals:
+            wrapped = _aggregate.with_totals(wrapped, margins)
         made = {k: (values, None) for k, values in zip(positions, wrapped, strict=True)}
         return self._assemble(frame, batch.where, made)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from privlearn._core.frames import Frame
 from privlearn._core.margins import Margins, find_margins, is_total_word, margins_by_label
+from privlearn._core.origin import LABELS, TOTALS
 from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 
@@ -20,24 +22,68 @@ _WHY = (
 )
 
 
+CLIPPED = "privlearn.clipped"
+"""In the ``attrs`` of a table that was summed again: how many people were over the limit."""
+
+
+def labels_not_declared() -> DataError:
+    return DataError(
+        f"The labels of this table were read from the data, or have no list. {_WHY} List them for "
+        "every variable, empty cells included: Tabulator(..., categories={column: [labels]})."
+    )
+
+
 def refuse_observed_labels(frame: Frame) -> None:
     if _mark(frame) == "observed":
-        raise DataError(
-            f"The labels of this table were read from the data. {_WHY} Declare them, empty cells "
-            "included: Tabulator(..., categories={column: [labels]})."
-        )
+        raise labels_not_declared()
+
+
+def is_tabulated(frame: Frame) -> bool:
+    return _mark(frame) == "declared"
+
+
+def clipped_people(frame: Frame) -> int | None:
+    """How many contributions were scaled down, or None if the sensitivity was not enforced."""
+    return _note(frame, CLIPPED)
 
 
 def check_labels(frame: Frame, stated_public: bool, *, warn: bool) -> None:
     """Refuse an aggregate whose labels may have come from the data, or warn where it is usual."""
-    if stated_public or not frame.named or _mark(frame) == "declared":
+    if stated_public or is_tabulated(frame):
         return
     fix = "If every label comes from a public list, empty cells included, pass public_labels=True."
-    if not _is_pandas(frame):
+    if frame.named and not _is_pandas(frame):
         raise ParameterError(f"This frame cannot show that its labels are public. {_WHY} {fix}")
-    if warn and not isinstance(frame.native.index, pd.RangeIndex):
-        message = f"The labels of this table are taken as public. {_WHY} {fix}"
-        warnings.warn(message, PrivacyWarning, stacklevel=4)
+    if not warn:
+        return
+    message = f"The labels of this table are taken as public. {_WHY} {fix}"
+    if not frame.named or _only_numbers_rows(frame.native.index):
+        message = (
+            "These rows have no labels, so they may be records. sensitivity is for a table of "
+            "counts or sums, and does not protect records: give bounds for those. If it is a "
+            "table whose cells come from a public list, pass public_labels=True."
+        )
+    warnings.warn(message, PrivacyWarning, stacklevel=4)
+
+
+def check_counts(sensitivity: float, norm: int, neighbours: str) -> None:
+    """Refuse a sensitivity that is less than what one person does to a table of counts."""
+    least = 2 ** (1 / norm) if neighbours == "replace" else 1
+    if sensitivity < least:
+        raise ParameterError(
+            f"One person changes these counts by {least:g}, so sensitivity={sensitivity:g} would "
+            f"not give the stated epsilon. Pass sensitivity={least!r}, and raise epsilon for "
+            "less noise."
+        )
+
+
+def holds_whole_numbers(frame: Frame, positions: Sequence[int]) -> bool:
+    """Whether the dtypes say so. No value is read."""
+    return all(dtype.kind in "iu" for dtype in set(frame.dtypes(positions)))
+
+
+def _only_numbers_rows(index: pd.Index) -> bool:
+    return index.name is None and index.dtype.kind == "i"
 
 
 def label_columns(frame: Frame, stated_public: bool) -> list[int]:
@@ -48,8 +94,7 @@ def label_columns(frame: Frame, stated_public: bool) -> list[int]:
     if not frame.named or not (stated_public or _mark(frame) == "declared"):
         return []
     index = frame.native.index if _is_pandas(frame) else pd.RangeIndex(frame.n_rows)
-    only_numbers_rows = index.name is None and index.dtype.kind == "i"
-    levels = [] if only_numbers_rows else [pd.factorize(index)[0]]
+    levels = [] if _only_numbers_rows(index) else [pd.factorize(index)[0]]
     for position in range(len(frame.labels)):
         column = frame.column(position)
         told_apart = bool(levels) and pd.MultiIndex.from_arrays(levels).is_unique
@@ -61,9 +106,16 @@ def label_columns(frame: Frame, stated_public: bool) -> list[int]:
 
 def totals_name(frame: Frame, margins_name: Any) -> Any:
     """``margins_name``, or else the label that Tabulator gave the totals."""
-    if margins_name is None and _is_pandas(frame):
-        return frame.native.attrs.get("privlearn.margins_name")
-    return margins_name
+    if margins_name is not None:
+        return margins_name
+    total = _note(frame, TOTALS)
+    # The note outlives a renaming, so it counts only while its label is there.
+    if total is False or (
+        total is not None
+        and any(map(partial(_names_a_total, margins_name=total), frame.native.index))
+    ):
+        return total
+    return _note(frame, "privlearn.margins_name")
 
 
 def totals_by_label(
@@ -92,25 +144,32 @@ def totals_by_label(
     return margins_by_label(index, header, margins_name)
 
 
-def check_totals(
-    frame: Frame, margins: Margins, columns: Sequence[NDArray[Any]], margins_name: Any
-) -> None:
-    """Refuse a table whose values and labels disagree on where the totals are."""
-    values = np.column_stack(columns).astype(float)
-    found = find_margins(margins.index, margins.header, np.nan_to_num(values), margins_name)
+def doubts_about_totals(
+    margins: Margins, columns: Sequence[NDArray[Any]], margins_name: Any
+) -> list[str]:
+    """Where the values disagree with the labels. It reads the data, so it never stops a release."""
+    values = np.nan_to_num(np.column_stack(columns).astype(float))
+    try:
+        found = find_margins(margins.index, margins.header, values, margins_name)
+    except DataError as error:
+        return [f"{error} The release has the sums of the noisy cells in place of the totals."]
+    doubts = []
     for side, labels, by_label, by_value in (
         ("row", margins.index, margins.inner_rows, found.inner_rows),
         ("column", margins.header, margins.inner_columns, found.inner_columns),
     ):
-        doubtful = by_label != by_value
-        if _mark(frame) == "declared":  # Tabulator names its totals, so another sum is chance
-            doubtful &= ~by_label
-        if doubtful.any():
-            raise DataError(
-                f"Cannot tell whether the {side} {listing(labels[doubtful])} is a "
-                "total. Give the totals' label as margins_name, or pass margins_name=False if "
-                "there are none."
+        if (unnamed := by_label & ~by_value).any():
+            doubts.append(
+                f"The {side} {listing(labels[unnamed])} adds up like a total, but is noised as a "
+                "cell. If it is a total, the sensitivity is too low: give its label as "
+                "margins_name."
             )
+        if (mistaken := by_value & ~by_label).any():
+            doubts.append(
+                f"The {side} {listing(labels[mistaken])} is replaced by a sum because of its "
+                "label, but does not add up. If it is a category, pass margins_name=False."
+            )
+    return doubts
 
 
 def with_totals(inner: list[Any], margins: Margins) -> list[Any]:
@@ -142,4 +201,8 @@ def _is_pandas(frame: Frame) -> bool:
 
 def _mark(frame: Frame) -> str | None:
     """What Tabulator said of the labels: "declared" or "observed"."""
-    return frame.native.attrs.get("privlearn.labels") if _is_pandas(frame) else None
+    return _note(frame, LABELS)
+
+
+def _note(frame: Frame, key: str) -> Any:
+    return frame.native.attrs.get(key) if _is_pandas(frame) else None

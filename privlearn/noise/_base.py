@@ -7,11 +7,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
-from privlearn._core.frames import Column, Frame
+from privlearn._core.frames import Column, Frame, the_columns
 from privlearn._core.mechanism import RowMechanism
 from privlearn._core.randomness import check_seed
 from privlearn._core.report import SEED_CAVEAT, Budget, Figure, Report
@@ -40,8 +39,12 @@ class PrivateMechanism(RowMechanism):
     ledger: Ledger | None
 
     _cost: Cost
-    # Changing one of these after ``fit`` must not leave the older guarantee in force unnoticed.
-    _guarantee_parameters: ClassVar[tuple[str, ...]] = ("epsilon", "remainder")
+    _noise: ClassVar[str]
+
+    @property
+    def _neighbours(self) -> str:
+        """The relation that ``_cost`` holds for."""
+        return "replace"
 
     def fit_chunks(self, chunks: Chunks, target: Hashable | None = None) -> Self:
         """Fit on data that is read in pieces. Only the columns of its first rows are needed."""
@@ -65,7 +68,6 @@ class PrivateMechanism(RowMechanism):
         everything = self.remainder == "passthrough"
         self._released = list(range(len(frame.labels))) if everything else sorted({*noised, *kept})
         self._shares = self._read_shares(frame, noised)
-        self._fitted_with = {name: getattr(self, name) for name in self._guarantee_parameters}
         self.columns_ = [frame.labels[position] for position in self._noised]
 
     def _read_shares(self, frame: Frame, noised: Sequence[int]) -> Floats:
@@ -94,8 +96,8 @@ class PrivateMechanism(RowMechanism):
         absent = [frame.labels[position] for position in self._noised if position not in given]
         if absent:
             raise ParameterError(
-                f"{name} has no entry for the column(s) {listing(absent)}. Add them, or choose "
-                f"the columns to release with columns=[{listing(keys)}]."
+                f"{name} has no entry for {the_columns(absent)}. Add what is missing, or "
+                f"choose the columns to release with columns=[{listing(keys)}]."
             )
         return [given[position] for position in self._noised]
 
@@ -108,24 +110,18 @@ class PrivateMechanism(RowMechanism):
         """Where the noised columns are in a release."""
         self._check_current()
         if release.named and self._named:
-            absent = [label for label in self.columns_ if label not in release.labels]
-            if not absent:
-                return [release.labels.index(label) for label in self.columns_]
+            where = {label: k for k, label in enumerate(release.labels)}
+            if all(label in where for label in self.columns_):
+                return [where[label] for label in self.columns_]
         elif len(release.labels) == len(self._released):
-            return [self._released.index(position) for position in self._noised]
+            return np.searchsorted(self._released, self._noised).tolist()
         raise DataError(
             f"The release does not have the columns {listing(self.columns_)} as they were "
             "released. Pass what transform returned."
         )
 
-    def _check_current(self) -> None:
-        check_is_fitted(self)
-        for name, value in self._fitted_with.items():
-            if getattr(self, name) != value:
-                raise ParameterError(f"{name} has changed since fit. Call fit again.")
-
     def _assemble(self, frame: Frame, where: Mapping[int, int], made: Mapping[int, Any]) -> Any:
-        """The release: ``made`` has (values, source) by fitted position, and the rest passes."""
+        """The release: ``made`` has the fields of a Column by fitted position, and the rest passes."""
         return frame.assemble(
             [
                 Column(self._label(frame, where, k), *made.get(k, (None, where[k])))
@@ -154,7 +150,12 @@ class PrivateMechanism(RowMechanism):
 
     def _spend(self, cost: Cost) -> None:
         if (ledger := self._checked_ledger()) is not None:
-            ledger._spend(cost, f"{type(self).__name__}: {listing(self.columns_)}")
+            ledger._spend(
+                cost,
+                f"{type(self).__name__}: {listing(self.columns_)}",
+                self._neighbours,
+                self._noise,
+            )
 
     def _report(
         self,
@@ -172,8 +173,8 @@ class PrivateMechanism(RowMechanism):
         limits = list(caveats)
         if unprotected:
             limits.append(
-                f"The column(s) {listing(unprotected)} are released as they are, and may give "
-                "away the others."
+                f"Nothing protects {the_columns(unprotected)}. What is released as it is may give "
+                "away the rest."
             )
         kept = "The ledger counts them." if self.ledger else "No ledger counts them."
         limits += [

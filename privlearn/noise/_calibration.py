@@ -19,6 +19,7 @@ SMALLEST_SCALE, LARGEST_VALUE = 1e-280, 1e280
 # Left unspent, to cover the rounding of the arithmetic here and in the ledger.
 SPARE = 2.0**-40
 _SPARE_DELTA = 1e-9
+NEIGHBOURS = ("add_remove", "replace")
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,12 @@ class Cost:
     delta: float = 0.0
     mu: float = 0.0
     error: float = 0.0
+
+
+def for_replacement(cost: Cost) -> Cost:
+    """The cost for a replaced person, given that for one added or removed: it takes one of each."""
+    delta = min(cost.delta * (1 + math.exp(min(cost.epsilon, 700.0))), 1.0)
+    return Cost(2 * cost.epsilon, delta, 2 * cost.mu, cost.error)
 
 
 def gaussian_sigma(epsilon: float, delta: float, *, calibration: str = "analytic") -> float:

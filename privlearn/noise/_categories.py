@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Set
+from collections.abc import Callable, Hashable, Set
+from contextlib import suppress
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
+from functools import cache
 from typing import Any
 
 import narwhals as nw
@@ -14,6 +16,9 @@ import pandas as pd
 from privlearn._core.arrays import Ints
 from privlearn._core.frames import Frame
 from privlearn.exceptions import DataTypeError, ParameterError
+from privlearn.noise._numbers import spelled_number
+
+_NARROW = (nw.Int8, nw.Int16, nw.Int32, nw.UInt8, nw.UInt16, nw.UInt32, nw.Float32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,13 +31,10 @@ class Categories:
         None stands for a missing value.
     values : array-like
         The same, in the dtype of the release.
-    keeps_dtype : bool
-        Whether a polars or pyarrow column can be given its own dtype back.
     """
 
     declared: list[Any]
     values: Any
-    keeps_dtype: bool
 
     @classmethod
     def declare(cls, given: Any, frame: Frame, position: int) -> Categories:
@@ -40,25 +42,62 @@ class Categories:
         declared = _read(given, frame.labels[position])
         dtype = frame.column(position).dtype
         if isinstance(dtype, pd.CategoricalDtype):
-            values = _as_categorical(declared, dtype)
-        else:
-            values = _stored(declared, dtype)
-        return cls(declared, values, _fits_native(declared, frame, position))
+            return cls(declared, _as_categorical(declared, dtype))
+        return cls(declared, _stored(declared, dtype, in_pandas=_in_pandas(frame)))
 
-    def encode(self, column: pd.Series) -> Ints:
-        """Each value's position among the categories, or -1 if it is not one of them."""
-        known = {category: code for code, category in enumerate(self.declared)}
-        if column.dtype.kind == "M":  # polars and pyarrow dates arrive as timestamps
-            known |= {pd.Timestamp(day): code for day, code in known.items() if type(day) is date}
+    def column(self, codes: Ints, frame: Frame, position: int) -> tuple[Any, int | None, bool]:
+        """The released values, with the ``source`` and ``declared`` of their ``Column``."""
+        if isinstance(self.values, pd.Categorical):
+            return self.values.take(codes), None, True
+        keeps_dtype = _fits_native(self.declared, frame, position)
+        return self.values.take(codes), position if keeps_dtype else None, False
+
+    def encode(self, column: pd.Series, *, lenient: bool = False) -> Ints:
+        """Each value's position among the categories, or -1 if it is not one of them.
+
+        One odd value turns a column of numbers or dates into text. So a value matches by what it
+        spells, and 1, 1.0, "1" and "01" are alike unless the categories tell them apart.
+        """
+        exact = {category: code for code, category in enumerate(self.declared)}
+        alike = {_meaning(category): code for category, code in reversed(exact.items())}
+
+        @cache
+        def code(value: Any) -> int:
+            return exact[value] if value in exact else alike.get(_meaning(value), -1)
+
         try:
-            codes, distinct = pd.factorize(column)
+            # Outside Arrow, pandas takes texts for equal if they differ only after a NUL.
+            if column.dtype != object and getattr(column.dtype, "storage", None) != "python":
+                codes, distinct = pd.factorize(column)
+                return np.array([*map(code, distinct), code(None)], np.int64)[codes]
+            return np.fromiter(map(code, column.to_numpy(object)), np.int64, len(column))
         except (TypeError, NotImplementedError):
+            if lenient:
+                return np.array([_or_unknown(code, value) for value in column], np.int64)
             raise DataTypeError(
                 f"The column {column.name!r} holds lists or other containers. Each argument must "
                 "be a string, a number or a date. Convert the column, or leave it out."
             ) from None
-        lookup = [*(known.get(value, -1) for value in distinct), known.get(None, -1)]
-        return np.array(lookup, np.int64)[codes]
+
+
+def _or_unknown(code: Callable[[Any], int], value: Any) -> int:
+    try:
+        return code(value)
+    except TypeError:
+        return -1
+
+
+def _meaning(value: Any) -> Any:
+    """What ``value`` has in common with its other spellings. None if it is missing."""
+    if isinstance(value, str):
+        if (number := spelled_number(value)) is not None:
+            return number if number == number else value
+        with suppress(ValueError):
+            return datetime.fromisoformat(value)
+        return value
+    if type(value) is date:
+        return datetime(value.year, value.month, value.day)
+    return None if pd.api.types.is_scalar(value) and pd.isna(value) else value
 
 
 def _read(given: Any, label: Hashable) -> list[Any]:
@@ -92,27 +131,34 @@ def _as_categorical(declared: list[Any], dtype: pd.CategoricalDtype) -> pd.Categ
     return pd.Categorical.from_codes(codes, present, ordered=dtype.ordered)
 
 
-def _stored(declared: list[Any], dtype: Any) -> Any:
-    """The categories in ``dtype`` if it holds them unchanged, or else in one that does."""
+def _stored(declared: list[Any], dtype: Any, *, in_pandas: bool) -> Any:
+    """The categories in the dtype of the release.
+
+    Whether a column is int64, float64, bool, a date or text can hang on one value, so those give
+    way to the categories' own dtype. A narrow number's dtype was chosen by someone, and stays.
+    """
     objects = pd.Series(declared, dtype=object)
-    try:
-        with np.errstate(all="ignore"):
+    if dtype.kind in "iuf" and getattr(dtype, "itemsize", 8) < 8:
+        with suppress(TypeError, ValueError, OverflowError), np.errstate(all="ignore"):
             cast = objects.astype(dtype)
-        if [None if pd.isna(item) else item for item in cast] == declared:
-            return cast.array
-    except (TypeError, ValueError, OverflowError, NotImplementedError):
-        pass
-    return pd.array(declared) if None in declared else objects.infer_objects().array
+            if [None if pd.isna(item) else item for item in cast] == declared:
+                return cast.array
+    nullable = in_pandas and getattr(dtype, "na_value", None) is pd.NA
+    gap = None in declared and not any(isinstance(category, str) for category in declared)
+    return pd.array(declared) if nullable or gap else objects.infer_objects().array
+
+
+def _in_pandas(frame: Frame) -> bool:
+    return isinstance(frame.native, (pd.DataFrame, pd.Series))
 
 
 def _fits_native(declared: list[Any], frame: Frame, position: int) -> bool:
-    if not frame.named or isinstance(frame.native, (pd.DataFrame, pd.Series)):
+    """Whether a polars or pyarrow column has a narrow dtype that holds the categories."""
+    if not frame.named or _in_pandas(frame):
         return False
     column = nw.from_native(frame.native, eager_only=True).get_column(str(frame.labels[position]))
-    if isinstance(column.dtype, nw.Enum):  # its dtype lists categories, which may be the data's
-        return set(column.dtype.categories) == set(declared) - {None}
-    if column.dtype == nw.Categorical:
-        return all(category is None or isinstance(category, str) for category in declared)
+    if column.dtype not in _NARROW:
+        return False
     try:
         probe = nw.new_series("", declared, column.dtype, backend=column.implementation)
     except Exception:  # each library has errors of its own for a value that does not fit

@@ -4,35 +4,25 @@ from __future__ import annotations
 
 import math
 import os
-import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from dataclasses import astuple
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pandas as pd
 
 from privlearn._core.report import Budget
-from privlearn._core.validation import check_number
-from privlearn.exceptions import (
-    BudgetExceededError,
-    FileFormatError,
-    ParameterError,
-    TimeLimitError,
+from privlearn._core.validation import check_choice, check_number
+from privlearn.exceptions import BudgetExceededError, ParameterError
+from privlearn.noise import _ledger_file
+from privlearn.noise._calibration import (
+    NEIGHBOURS,
+    Cost,
+    for_replacement,
+    least,
+    log_gaussian_delta,
 )
-from privlearn.noise._calibration import Cost, least, log_gaussian_delta
+from privlearn.noise._ledger_file import Contents, Entry
 
-_APPLICATION_ID = int.from_bytes(b"plrn", "big")
-_VERSION = 1
-_SCHEMA = (
-    f"PRAGMA application_id = {_APPLICATION_ID}",
-    f"PRAGMA user_version = {_VERSION}",
-    "CREATE TABLE budget (epsilon REAL NOT NULL, delta REAL NOT NULL)",
-    "CREATE TABLE releases (id INTEGER PRIMARY KEY, time TEXT NOT NULL, label TEXT NOT NULL, "
-    "epsilon REAL NOT NULL, delta REAL NOT NULL, mu REAL NOT NULL, error REAL NOT NULL)",
-)
-_WAIT_SECONDS = 60.0
-_SMALLEST_PAGE = 512
 # As floats, 0.1 + 0.2 is more than 0.3. The mechanisms leave 32 times this share unspent.
 _ROUNDING = 1 + 2.0**-45
 
@@ -52,6 +42,11 @@ class Ledger:
         The total budget.
     delta : float, default=0.0
         The total delta. Gaussian releases need it to be above 0.
+    neighbours : {"replace", "add_remove"}, optional
+        What the budget is about: one person's data replaced, or one person added or removed.
+        "replace" counts a release for added or removed people as two such changes. "add_remove"
+        refuses releases of records. By default it is "replace" from the first release that needs
+        it, and "add_remove" until then.
 
     Attributes
     ----------
@@ -60,34 +55,47 @@ class Ledger:
     epsilon, delta : float
     """
 
-    def __init__(self, path: str | os.PathLike[str], epsilon: float, *, delta: float = 0.0) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        epsilon: float,
+        delta: float = 0.0,
+        *,
+        neighbours: str | None = None,
+    ) -> None:
         self.epsilon = check_number("The ledger's epsilon", epsilon, above=0)
-        self.delta = check_number("The ledger's delta", delta, at_least=0, below=1)
-        self.path = _absolute(path)
-        with _transaction(self.path, "rwc") as database:
-            if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in _SCHEMA:
-                    database.execute(statement)
-                database.execute("INSERT INTO budget VALUES (?, ?)", (self.epsilon, self.delta))
-            self._costs(database)
+        self.delta = check_number("The ledger's delta", delta, at_least=0, below=1) + 0.0
+        check_choice("neighbours", neighbours, (None, *NEIGHBOURS))
+        self.path = _ledger_file.absolute(path)
+        if not self.path.exists():
+            _ledger_file.create(self.path, Contents(self.epsilon, self.delta, neighbours))
+        if neighbours not in (None, self._contents().neighbours):
+            self._settle(neighbours)
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Ledger:
         """The ledger that already exists at ``path``, with the budget it holds."""
         ledger = cls.__new__(cls)
-        ledger.path = _absolute(path)
-        with _transaction(ledger.path, write=False) as database:
-            ledger.epsilon, ledger.delta = _budget(database, ledger.path)
+        ledger.path = _ledger_file.absolute(path)
+        with _ledger_file.transaction(ledger.path, write=False) as database:
+            contents = _ledger_file.read(database, ledger.path)
+        ledger.epsilon, ledger.delta = contents.epsilon, contents.delta
         return ledger
 
     @property
+    def neighbours(self) -> str:
+        """The relation that ``spent`` holds for: "replace" or "add_remove"."""
+        contents = self._contents()
+        return _relation(contents, contents.entries)
+
+    @property
     def spent(self) -> Budget:
-        """The guarantee of all releases so far, taken together.
+        """The guarantee of all releases so far, taken together, for the ledger's ``neighbours``.
 
         After a Gaussian release it is stated at the ledger's whole delta.
         """
-        with _transaction(self.path, write=False) as database:
-            return self._total(self._costs(database))
+        contents = self._contents()
+        return self._total(_costs(contents, contents.entries))
 
     @property
     def remaining(self) -> Budget:
@@ -99,17 +107,22 @@ class Ledger:
         return Budget(max(self.epsilon - spent.epsilon, 0.0), max(self.delta - spent.delta, 0.0))
 
     def history(self) -> pd.DataFrame:
-        """One row for each release, oldest first: time, label, epsilon and delta."""
-        columns = ["time", "label", "epsilon", "delta"]
-        with _transaction(self.path, write=False) as database:
-            self._costs(database)
-            rows = database.execute("SELECT time, label, epsilon, delta FROM releases ORDER BY id")
-            table = pd.DataFrame(rows.fetchall(), columns=columns)
-        table["time"] = pd.to_datetime(table["time"], utc=True)
-        return table.astype({"epsilon": float, "delta": float})
+        """One row for each release, oldest first: time, label, epsilon, delta and neighbours.
 
-    def charge(self, epsilon: float, delta: float = 0.0, *, label: str = "") -> None:
+        Each epsilon and delta is for the release's own neighbours.
+        """
+        table = pd.DataFrame(self._contents().entries, columns=list(Entry._fields))
+        table["time"] = pd.to_datetime(table["time"], utc=True)
+        shown = table[["time", "label", "epsilon", "delta", "neighbours"]]
+        return shown.astype({"epsilon": float, "delta": float})
+
+    def charge(
+        self, epsilon: float, delta: float = 0.0, *, label: str = "", neighbours: str | None = None
+    ) -> None:
         """Record an (epsilon, delta)-private release made by other means. Call it first.
+
+        ``neighbours`` is the relation that the figures hold for. Without it, they are counted as
+        they stand under either.
 
         Raises
         ------
@@ -117,28 +130,61 @@ class Ledger:
             If it does not fit. Nothing is recorded.
         """
         epsilon = check_number("epsilon", epsilon, above=0)
-        self._spend(Cost(epsilon, check_number("delta", delta, at_least=0, below=1)), str(label))
+        delta = check_number("delta", delta, at_least=0, below=1)
+        check_choice("neighbours", neighbours, (None, *NEIGHBOURS))
+        self._spend(Cost(epsilon, delta), str(label), neighbours)
 
-    def _spend(self, cost: Cost, label: str) -> None:
-        with _transaction(self.path) as database:
-            costs = self._costs(database)
-            if not _within([*costs, cost], self.epsilon, self.delta):
-                raise self._refusal(costs, cost)
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            database.execute(
-                "INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?)",
-                (now, label, cost.epsilon, cost.delta, cost.mu, cost.error),
-            )
+    def _spend(
+        self, cost: Cost, label: str, neighbours: str | None, noise: str | None = None
+    ) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        # Plain floats, and no negative zero, so that the checksum is of what SQLite gives back.
+        epsilon, delta, mu, error = (float(figure) + 0.0 for figure in astuple(cost))
+        entry = Entry(now, label, epsilon, delta, mu, error, neighbours, noise)
+        with _ledger_file.transaction(self.path) as database:
+            contents = self._checked(_ledger_file.read(database, self.path))
+            if contents.neighbours == "add_remove" and neighbours == "replace":
+                raise ParameterError(
+                    f"The ledger {self.path} is for adding or removing a person, which this "
+                    "release does not hide: it is private for a replaced person. Nothing was "
+                    'released. Use a ledger with neighbours="replace".'
+                )
+            if not _within(_costs(contents, [*contents.entries, entry]), self.epsilon, self.delta):
+                raise self._refusal(contents, entry)
+            if contents.version == 1 and contents.entries:
+                contents.neighbours = _relation(contents, contents.entries)
+            _ledger_file.write(database, contents, entry)
 
-    def _refusal(self, costs: Sequence[Cost], cost: Cost) -> BudgetExceededError:
-        spent = self._total(costs)
+    def _settle(self, neighbours: str | None) -> None:
+        """Name the relation of an existing ledger, if its releases allow it."""
+        with _ledger_file.transaction(self.path) as database:
+            contents = self._checked(_ledger_file.read(database, self.path))
+            stated = {contents.neighbours, *(entry.neighbours for entry in contents.entries)}
+            if contents.neighbours != neighbours and stated - {None, neighbours}:
+                raise ParameterError(
+                    f"The ledger {self.path} is already kept for other neighbours than "
+                    f"{neighbours!r}, and that cannot be changed. Leave neighbours out."
+                )
+            contents.neighbours = neighbours
+            _ledger_file.write(database, contents)
+
+    def _refusal(self, contents: Contents, entry: Entry) -> BudgetExceededError:
+        spent = self._total(_costs(contents, contents.entries))
+        entries = [*contents.entries, entry]
         fix = "Lower epsilon, or make no more releases of these people."
-        if cost.delta and not self.delta:
+        if entry.delta and not self.delta:
             fix = "This ledger has no delta: use LaplaceMechanism, or a ledger with a delta."
+        elif _relation(contents, entries) == "replace" and any(
+            other.neighbours == "add_remove" for other in entries
+        ):
+            fix = (
+                "The budget is for a replaced person, so a table for added or removed people "
+                f"counts as two changes. {fix}"
+            )
         return BudgetExceededError(
-            f"A release at epsilon {cost.epsilon:g}, delta {cost.delta:g} would exceed the budget "
-            f"of the ledger {self.path}: epsilon {spent.epsilon:g} of {self.epsilon:g} and delta "
-            f"{spent.delta:g} of {self.delta:g} are spent. Nothing was released. {fix}"
+            f"A release at epsilon {entry.epsilon:g}, delta {entry.delta:g} would exceed the "
+            f"budget of the ledger {self.path}: epsilon {spent.epsilon:g} of {self.epsilon:g} and "
+            f"delta {spent.delta:g} of {self.delta:g} are spent. Nothing was released. {fix}"
         )
 
     def _total(self, costs: Sequence[Cost]) -> Budget:
@@ -149,19 +195,18 @@ class Ledger:
         delta = math.fsum(cost.delta for cost in costs)
         return Budget(min(epsilon, self.epsilon), min(delta, self.delta))
 
-    def _costs(self, database: sqlite3.Connection) -> list[Cost]:
-        """The releases so far, once the file is known to be this ledger."""
-        epsilon, delta = _budget(database, self.path)
-        if (epsilon, delta) != (self.epsilon, self.delta):
+    def _contents(self) -> Contents:
+        with _ledger_file.transaction(self.path, write=False) as database:
+            return self._checked(_ledger_file.read(database, self.path))
+
+    def _checked(self, contents: Contents) -> Contents:
+        if (contents.epsilon, contents.delta) != (self.epsilon, self.delta):
             raise ParameterError(
-                f"The ledger {self.path} holds a budget of epsilon {epsilon!r}, delta {delta!r}, "
-                f"not {self.epsilon!r}, {self.delta!r}. A budget cannot be changed: use "
-                "Ledger.open(path), or another path for other people."
+                f"The ledger {self.path} holds a budget of epsilon {contents.epsilon!r}, delta "
+                f"{contents.delta!r}, not {self.epsilon!r}, {self.delta!r}. A budget cannot be "
+                "changed: use Ledger.open(path), or another path for other people."
             )
-        rows = database.execute("SELECT epsilon, delta, mu, error FROM releases").fetchall()
-        if not all(_sound(row) for row in rows):
-            raise _damaged(self.path, "a release has no valid cost")
-        return [Cost(*row) for row in rows]
+        return contents
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Ledger) and vars(self) == vars(other)
@@ -185,65 +230,19 @@ def _within(costs: Sequence[Cost], epsilon: float, delta: float) -> bool:
     return epsilon >= 0 and delta > 0 and log_gaussian_delta(epsilon, mu) + error <= math.log(delta)
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, (str, os.PathLike)) or os.fspath(path) in ("", ":memory:"):
-        raise ParameterError('A ledger needs the path of a file, such as "budget.db".')
-    resolved = Path(path).expanduser().resolve()
-    if not resolved.parent.is_dir() or (resolved.exists() and not resolved.is_file()):
-        raise ParameterError(f"Cannot keep a ledger at {path}. Name a file in an existing folder.")
-    if resolved.exists() and 0 < resolved.stat().st_size < _SMALLEST_PAGE:
-        raise _damaged(resolved, "it is not a privlearn ledger")  # SQLite may take it for empty
-    return resolved
+def _relation(contents: Contents, entries: Sequence[Entry]) -> str:
+    """Format 1 does not say what its releases were, so they may have been of records."""
+    unknown = contents.version == 1 and bool(contents.entries)
+    replaced = unknown or any(entry.neighbours == "replace" for entry in entries)
+    return contents.neighbours or ("replace" if replaced else "add_remove")
 
 
-@contextmanager
-def _transaction(
-    path: Path, mode: str = "rw", *, write: bool = True
-) -> Iterator[sqlite3.Connection]:
-    """Commit if the block ends well. A writer has the file to itself from the start."""
-    if mode != "rwc" and not path.is_file():
-        raise FileFormatError(
-            f"There is no ledger at {path}. Restore the file, or put it where every worker can "
-            "reach it. Ledger(path, epsilon) starts a new one."
-        )
-    try:
-        address = f"{path.as_uri()}?mode={mode}"
-        connection = sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True, isolation_level=None)
-        with closing(connection) as database:
-            database.execute("PRAGMA synchronous = EXTRA")  # a charge outlives a power cut
-            database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
-            yield database
-            database.execute("COMMIT")
-    except sqlite3.Error as error:
-        if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-            raise TimeLimitError(
-                f"The ledger {path} stayed locked for {_WAIT_SECONDS:g} s. Close the program "
-                "that holds it, and try again."
-            ) from None
-        raise _damaged(path, str(error)) from None
-
-
-def _budget(database: sqlite3.Connection, path: Path) -> tuple[float, float]:
-    if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-        raise _damaged(path, "it is not a privlearn ledger")
-    version = database.execute("PRAGMA user_version").fetchone()[0]
-    if version != _VERSION:
-        raise FileFormatError(
-            f"The ledger {path} has format version {version}, and this privlearn reads version "
-            f"{_VERSION}. Upgrade privlearn."
-        )
-    rows = database.execute("SELECT epsilon, delta FROM budget").fetchall()
-    if len(rows) != 1 or not _sound(rows[0]):
-        raise _damaged(path, "it holds no valid budget")
-    return rows[0]
-
-
-def _sound(row: tuple[object, ...]) -> bool:
-    return all(isinstance(value, float) and 0 <= value < math.inf for value in row)
-
-
-def _damaged(path: Path, cause: str) -> FileFormatError:
-    return FileFormatError(
-        f"Cannot use {path} as a ledger: {cause}. Check the path and its permissions, or restore "
-        "the file from a backup."
-    )
+def _costs(contents: Contents, entries: Sequence[Entry]) -> list[Cost]:
+    """What ``entries`` cost under the one relation that they are counted in."""
+    convert = _relation(contents, entries) == "replace"
+    return [
+        for_replacement(Cost(*entry[2:6]))
+        if convert and entry.neighbours == "add_remove"
+        else Cost(*entry[2:6])
+        for entry in entries
+    ]

@@ -24,7 +24,11 @@ class LaplaceMechanism(ReportedMechanism):
         Public limits, to which values are clipped. Neighbouring data sets differ in one row.
     sensitivity : float, optional
         The most that one person can change the inner cells, in L1 norm. For counts it is 1 if
-        people are added or removed, and 2 if replaced.
+        people are added or removed, and 2 if replaced. In a ``Tabulator``'s sums, what each
+        person adds is scaled down to fit it.
+    neighbours : {"add_remove", "replace"}, optional
+        Which change ``sensitivity`` is for, as a ledger needs to know: by default, one person
+        added or removed. With ``bounds`` it is always "replace".
     columns : label, position or list of them, optional
         The columns to noise; all by default.
     weights : dict by column or list, optional
@@ -33,7 +37,7 @@ class LaplaceMechanism(ReportedMechanism):
         What happens to the other columns. Those passed through are not protected.
     missing : {"error", "fill", "keep"}, default="error"
         "fill" noises ``fill_value`` in place of a missing value. "keep" leaves it missing, which
-        reveals who has none.
+        reveals who has none. With either, a value that is no number counts as missing.
     fill_value : float or dict by column, optional
         A public constant.
     decimals : int or dict by column, optional
@@ -80,6 +84,7 @@ class LaplaceMechanism(ReportedMechanism):
         bounds: Any = None,
         *,
         sensitivity: float | None = None,
+        neighbours: str | None = None,
         columns: Any = None,
         weights: Any = None,
         remainder: str = "drop",
@@ -96,6 +101,7 @@ class LaplaceMechanism(ReportedMechanism):
         self.epsilon = epsilon
         self.bounds = bounds
         self.sensitivity = sensitivity
+        self.neighbours = neighbours
         self.columns = columns
         self.weights = weights
         self.remainder = remainder
@@ -149,7 +155,6 @@ class GaussianMechanism(ReportedMechanism):
     """
 
     _noise = "gaussian"
-    _guarantee_parameters = (*ReportedMechanism._guarantee_parameters, "delta", "calibration")
 
     def __init__(
         self,
@@ -159,6 +164,7 @@ class GaussianMechanism(ReportedMechanism):
         bounds: Any = None,
         calibration: str = "analytic",
         sensitivity: float | None = None,
+        neighbours: str | None = None,
         columns: Any = None,
         weights: Any = None,
         remainder: str = "drop",
@@ -177,6 +183,7 @@ class GaussianMechanism(ReportedMechanism):
         self.bounds = bounds
         self.calibration = calibration
         self.sensitivity = sensitivity
+        self.neighbours = neighbours
         self.columns = columns
         self.weights = weights
         self.remainder = remainder

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
@@ -15,17 +16,24 @@ from numpy.typing import NDArray
 
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.frames import Frame
-from privlearn._core.validation import check_number
+from privlearn._core.validation import check_number, counted
 from privlearn.exceptions import DataError, DataTypeError, ParameterError
 from privlearn.noise._calibration import LARGEST_VALUE
 
+Columns = NDArray[Any] | list[NDArray[Any]]  # one row of the array, or one item, for each column
+
+_LONG_COLUMN = 1 << 13
 EVERYWHERE = (-math.inf, math.inf)
 _MOST_DECIMALS = 15
 _INT64 = (-(2.0**63), 2.0**63 - 1024)  # the ends of int64 that are floats
 
 
-def read_numbers(frame: Frame, position: int) -> NDArray[Any]:
-    """A column as a NumPy array, with NaN where it is missing. It may be a view of the input."""
+def read_numbers(frame: Frame, position: int, *, lenient: bool = False) -> NDArray[Any]:
+    """A column as a NumPy array, with NaN where it is missing. It may be a view of the input.
+
+    One odd value turns a whole column into text or objects, so those are read value by value. A
+    value that is no number is missing if ``lenient``, and otherwise an error.
+    """
     if isinstance(frame.native, np.ndarray) and frame.native.dtype.kind in "biuf":
         return np.asarray(frame.native)[:, position]
     column = frame.column(position)
@@ -34,13 +42,11 @@ def read_numbers(frame: Frame, position: int) -> NDArray[Any]:
         return column.to_numpy()
     if pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "c":
         return column.to_numpy(np.float64, na_value=np.nan)
-    present = column.notna().to_numpy()
-    if pd.api.types.is_object_dtype(dtype) or not present.any():
-        values = column.to_numpy(object)[present]
-        if all(issubclass(kind, (Real, Decimal, np.bool_)) for kind in set(map(type, values))):
-            numbers = np.full(len(column), np.nan)
-            numbers[present] = [_as_float(value) for value in values]
-            return numbers
+    if pd.api.types.is_string_dtype(dtype) or str(dtype) == "null[pyarrow]":
+        values = column.to_numpy(object)
+        read = list(map(_as_float, values))
+        if lenient or all(_is_blank(v) for v, x in zip(values, read, strict=True) if x is None):
+            return np.array(read, np.float64)
     raise DataTypeError(
         f"The column {frame.labels[position]!r} (dtype {dtype.name}) is not numeric. The argument "
         "must be free of strings, dates and categories, as noise is added to numbers. Convert the "
@@ -48,30 +54,63 @@ def read_numbers(frame: Frame, position: int) -> NDArray[Any]:
     )
 
 
-def _as_float(value: Any) -> float:
-    try:
-        return float(value)
-    except OverflowError:
-        return math.inf if value > 0 else -math.inf
+def read_columns(frame: Frame, positions: Sequence[int], *, lenient: bool) -> Columns:
+    """Several columns. Short ones come as one array, since a call for each would take longer."""
+    short = frame.n_rows < _LONG_COLUMN and len(positions) > 1
+    matrix = frame.matrix(positions) if short else None
+    if matrix is None:
+        return [read_numbers(frame, position, lenient=lenient) for position in positions]
+    return matrix
 
 
-def find_missing(values: NDArray[Any], label: Hashable, policy: str) -> Mask | None:
-    """Where ``values`` are missing, or None if nowhere. The "error" policy refuses any."""
-    if values.dtype.kind != "f" or not values.size or not np.isnan(values.min()):
+def spelled_number(text: str) -> int | float | None:
+    """The number that a reader of files would take ``text`` for, or None."""
+    for kind in (int, float):
+        with suppress(ValueError):
+            return None if "_" in text else kind(text)
+    return {"true": 1, "false": 0}.get(text.strip().lower())
+
+
+def _as_float(value: Any) -> float | None:
+    number = spelled_number(value) if isinstance(value, str) else value
+    if not isinstance(number, (Real, Decimal, np.bool_)):
         return None
-    missing = np.isnan(values)
-    if policy == "error":
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf  # type: ignore[operator]
+    except (TypeError, ValueError):
+        return None
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or value is pd.NA or value is pd.NaT
+
+
+def has_missing(columns: Columns, labels: Sequence[Hashable], policy: str) -> bool:
+    """Whether any value is missing. The "error" policy refuses one."""
+
+    def gaps(values: NDArray[Any]) -> bool:
+        return values.dtype.kind == "f" and values.size > 0 and bool(np.isnan(values.min()))
+
+    found = gaps(columns) if isinstance(columns, np.ndarray) else any(map(gaps, columns))
+    if found and policy == "error":
+        at = next(k for k, values in enumerate(columns) if gaps(values))
         raise DataError(
-            f"The column {label!r} has {missing.sum()} missing value(s) (NaN). Pass "
-            'missing="fill" with a public fill_value, or missing="keep", which reveals who has '
-            "no value."
+            f"The column {labels[at]!r} has {counted(np.isnan(columns[at]).sum(), 'missing value')}"
+            ' (NaN). Pass missing="fill" with a public fill_value, or missing="keep", which '
+            "reveals who has no value."
         )
-    return missing
+    return found
 
 
 def read_range(name: str, pair: Any, *, open_ends: bool = False) -> tuple[float, float]:
     """``pair`` as (low, high). With ``open_ends``, None stands for no limit."""
-    if not isinstance(pair, (tuple, list, np.ndarray)) or np.ndim(pair) == 0 or len(pair) != 2:
+    if (
+        not isinstance(pair, (tuple, list, np.ndarray))
+        or getattr(pair, "ndim", 1) == 0
+        or len(pair) != 2
+    ):
         raise ParameterError(f"{name} must be a pair (low, high), such as (0, 100).")
     low, high = (
         limit
@@ -133,7 +172,7 @@ class Form:
     ) -> Form:
         """The form for a column of dtype ``source``, which it keeps where that loses nothing."""
         plain = getattr(source, "numpy_dtype", source)
-        nullable = plain is not source
+        nullable = plain is not source or getattr(source, "na_value", None) is pd.NA
         if not isinstance(plain, np.dtype):  # sparse, or without a single value
             plain = np.dtype(np.float64)
         if decimals is not None:
@@ -144,6 +183,7 @@ class Form:
         if decimals is not None and decimals <= 0 and reach <= _INT64[1]:
             own = (
                 plain.kind in "iu"
+                and plain != np.uint64  # which one large value forces on a column
                 and np.iinfo(plain).min <= clip[0] <= clip[1] <= np.iinfo(plain).max
             )
             dtype = np.dtype(plain if own else np.int64)

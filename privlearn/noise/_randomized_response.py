@@ -12,7 +12,7 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
 from privlearn._core.randomness import Ticket
 from privlearn._core.report import Detail, Figure, Report
-from privlearn._core.validation import check_choice, check_number
+from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.noise._alias import WORDS
 from privlearn.noise._base import ROW_CAVEATS, PrivateMechanism
@@ -68,6 +68,8 @@ class RandomizedResponse(PrivateMechanism):
     >>> mechanism.keep_probability_.round(3)
     array([0.731])
     """
+
+    _noise = "response"
 
     def __init__(
         self,
@@ -174,8 +176,8 @@ class RandomizedResponse(PrivateMechanism):
             [Figure("error", error, before=0.0, note="expected share of values that change")],
             [*ROW_CAVEATS, "The declared categories are taken as public."],
             warnings=tuple(
-                f"{(column < 0).sum()} value(s) of {label!r} are not declared, and are answered "
-                "at random."
+                f"{label!r} has {counted((column < 0).sum(), 'undeclared value')}, answered at "
+                "random."
                 for label, column in zip(self.columns_, codes, strict=True)
                 if (column < 0).any()
             ),
@@ -194,10 +196,10 @@ class RandomizedResponse(PrivateMechanism):
         """The codes of the columns. With a ``fix`` to suggest, an undeclared value is an error."""
         columns = []
         for categories, position in zip(self._categories, positions, strict=True):
-            columns.append(categories.encode(frame.column(position)))
+            columns.append(categories.encode(frame.column(position), lenient=fix is None))
             if fix and (strangers := (columns[-1] < 0).sum()):
                 raise DataError(
-                    f"The column {frame.labels[position]!r} has {strangers} value(s) that are not "
+                    f"The column {frame.labels[position]!r} has {counted(strangers, 'value')} not "
                     f"among its categories. {fix}"
                 )
         return columns
@@ -238,12 +240,12 @@ class RandomizedResponse(PrivateMechanism):
         ):
             for start in range(0, len(codes), _BLOCK):
                 respond(codes[start : start + _BLOCK], len(categories.declared), words, stream)
-            source = where[position] if categories.keeps_dtype else None
-            made[position] = (categories.values.take(codes), source)
+            made[position] = categories.column(codes, frame, where[position])
         return self._assemble(frame, where, made)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.categorical = tags.input_tags.string = True
         tags.input_tags.allow_nan = self.unknown == "random"
+        tags.transformer_tags.preserves_dtype = []
         return tags

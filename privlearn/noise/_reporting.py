@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,23 @@ import pandas as pd
 
 from privlearn._core.frames import Frame
 from privlearn._core.report import Detail, Figure, Report
+from privlearn._core.validation import counted, listing
+from privlearn.noise import _aggregate
+from privlearn.noise._additive import Batch
 from privlearn.noise._base import ROW_CAVEATS
-from privlearn.noise._utility import MeasuredMechanism, present
+from privlearn.noise._utility import MeasuredMechanism
 
 _AGGREGATE_CAVEATS = (
     "The labels and shape of the table are taken as public, empty cells included. A label that "
     "was read from the data gives away that someone has it, at any epsilon.",
+)
+_ON_TRUST = (
     "The sensitivity is taken on trust. If one person can change the cells by more, the guarantee "
-    "is weaker in proportion.",
+    "is weaker in proportion. Records, with one row a person, are not protected: they need bounds."
+)
+_ONE_PERSON = (
+    "A person is one contributor, or one row if no contributor is named. Sums are biased toward "
+    "zero where people pass the limit."
 )
 
 
@@ -34,8 +44,9 @@ class ReportedMechanism(MeasuredMechanism):
             What ``transform(X)`` returned. It adds the observed W1, and the means and standard
             deviations after the noise.
         """
-        batch = self._prepare(Frame.of(X))
-        raw = [present(source) for source in batch.sources]
+        frame = self._frame(X)
+        batch = self._prepare(frame)
+        raw = batch.sources.present()
         data = {"w1": self._w1(batch, batch.scales)}
         figures = [
             Figure(
@@ -58,43 +69,67 @@ class ReportedMechanism(MeasuredMechanism):
                     data[f"{name} {when}"] = np.array(
                         [moment(x) if x.size else np.nan for x in columns]
                     )
-        outside = [
-            int(((values < low) | (values > high)).sum())
-            for values, (low, high) in zip(raw, self._bounds, strict=True)
-        ]
         return self._report(
             f"{self._noise.capitalize()} noise",
-            self._guarantee(),
+            self._guarantee(frame),
             figures,
-            self._caveats(),
+            self._caveats(frame, batch),
             rebuilt=self._table,
-            warnings=tuple(
-                f"{count} value(s) of {label!r} lie outside the bounds and are clipped."
-                for label, count in zip(self.columns_, outside, strict=True)
-                if count
-            ),
+            warnings=tuple(self._warnings(frame, batch, raw)),
             details=(
                 Detail("Noise by column", self._noise_table(), confidential=False),
                 Detail("Cost by column", self._table_by_column(data)),
             ),
         )
 
-    def _guarantee(self) -> str:
+    def _guarantee(self, frame: Frame) -> str:
         epsilon, delta = self._cost.epsilon, self._cost.delta
         level = f"epsilon = {epsilon:g}" + (f" and delta = {delta:g}" if delta else "")
+        subject = "The noised columns"
         if self.sensitivity is None:
             change = "Replacing one row by any other"
         else:
-            norm = "L1" if self._noise == "laplace" else "L2"
-            change = f"Changing the inner cells by at most {self.sensitivity:g} in {norm} norm"
+            person = "Replacing" if self._neighbours == "replace" else "Adding or removing"
+            size = f"the inner cells by at most {self.sensitivity:g} in L{self._norm} norm"
+            if _aggregate.clipped_people(frame) is None:
+                subject = f"If {person.lower()} one person changes {size}, the noised columns"
+                change = "Such a change"
+            else:
+                change = f"{person} one person changes {size}, as contributions are limited. That"
         return (
-            f"The noised columns are differentially private together, with {level}. {change} "
+            f"{subject} are differentially private together, with {level}. {change} "
             f"multiplies the probability of any outcome by at most exp({epsilon:g})"
             + (f", and adds at most {delta:g} to it." if delta else ".")
         )
 
-    def _caveats(self) -> list[str]:
+    def _warnings(self, frame: Frame, batch: Batch, raw: list[Any]) -> Iterator[str]:
+        """What the values show to be amiss. Only a confidential report may tell of it."""
+        for label, values, (low, high) in zip(self.columns_, raw, self._bounds, strict=True):
+            if count := ((values < low) | (values > high)).sum():
+                yield f"{counted(count, 'value')} of {label!r} had to be clipped to the bounds."
+            if count := batch.sources.shape[1] - len(values):
+                yield f"{label!r} has {counted(count, 'value')} missing or not numeric."
+        if count := _aggregate.clipped_people(frame):
+            yield (
+                f"What {counted(count, 'person', 'people')} added was scaled down to fit the "
+                "sensitivity. W1 is measured after that."
+            )
+        if batch.margins is not None and not _aggregate.is_tabulated(frame):
+            columns = self._read(frame, [batch.where[k] for k in self._table])
+            yield from _aggregate.doubts_about_totals(batch.margins, list(columns), self._totals)
+
+    def _caveats(self, frame: Frame, batch: Batch) -> list[str]:
         caveats = list(ROW_CAVEATS if self.sensitivity is None else _AGGREGATE_CAVEATS)
+        if self.sensitivity is not None:
+            enforced = _aggregate.clipped_people(frame) is not None
+            caveats.append(_ONE_PERSON if enforced else _ON_TRUST)
+        if (margins := batch.margins) is not None and not _aggregate.is_tabulated(frame):
+            totals = [*margins.index[~margins.inner_rows], *margins.header[~margins.inner_columns]]
+            found = listing(dict.fromkeys(totals)) or "none"
+            caveats.append(
+                f"Totals are known by their labels alone: {found} here. A total under another "
+                "label is noised as a cell, and the sensitivity must count it."
+            )
         if self.missing == "keep":
             caveats.append("Missing values stay missing, which reveals who has none.")
         return caveats

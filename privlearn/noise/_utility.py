@@ -18,7 +18,6 @@ from privlearn.metrics.wasserstein import w1_noisy_sample, w1_samples
 from privlearn.noise._additive import AdditiveMechanism, Batch
 from privlearn.noise._calibration import LARGEST_GAUSSIAN_EPSILON
 from privlearn.noise._numbers import read_numbers
-from privlearn.noise._perturb import Source
 
 _SMALLEST_EPSILON = 1e-6
 
@@ -32,13 +31,13 @@ class MeasuredMechanism(AdditiveMechanism):
         It compares with the raw column, so it counts what clipping costs. Missing values are
         left out, and a column with no other gives NaN.
         """
-        batch = self._prepare(Frame.of(X))
+        batch = self._prepare(self._frame(X))
         return self._by_label(self._w1(batch, batch.scales), "w1")
 
     def w1_observed(self, X: Any, release: Any) -> pd.Series:
         """W1 between each noised column of ``X`` and of its ``release``. Not safe to publish."""
-        sources = self._prepare(Frame.of(X)).sources
-        pairs = zip(map(present, sources), self._released_values(release), strict=True)
+        sources = self._prepare(self._frame(X)).sources
+        pairs = zip(sources.present(), self._released_values(release), strict=True)
         distances = [w1_samples(x, y) if x.size and y.size else math.nan for x, y in pairs]
         return self._by_label(distances, "w1_observed")
 
@@ -77,7 +76,7 @@ class MeasuredMechanism(AdditiveMechanism):
         fitted = Frame.of(pd.DataFrame(columns=self._labels), allow_empty=True)
         given = self._by_column(fitted, "tolerance", tolerance)
         limits = np.array([check_number("tolerance", limit, above=0) for limit in given])
-        batch = None if X is None else self._prepare(Frame.of(X))
+        batch = None if X is None else self._prepare(self._frame(X))
 
         def enough(epsilon: float) -> bool:
             try:
@@ -130,13 +129,13 @@ class MeasuredMechanism(AdditiveMechanism):
 
     def _w1(self, batch: Batch, scales: Floats) -> Floats:
         distances = np.full(len(scales), np.nan)
-        for k, (source, form) in enumerate(zip(batch.sources, self._forms, strict=True)):
-            if (values := present(source)).size:
+        for k, (values, form) in enumerate(zip(batch.sources.present(), self._forms, strict=True)):
+            if values.size:
                 distances[k] = w1_noisy_sample(
                     values,
                     self._noise,
                     scale=scales[k],
-                    bounds=source.bounds,
+                    bounds=self._bounds[k],
                     decimals=form.decimals,
                     clip=form.clip,
                 )
@@ -157,12 +156,6 @@ class MeasuredMechanism(AdditiveMechanism):
 
     def _by_label(self, values: Any, name: str) -> pd.Series:
         return pd.Series(values, pd.Index(self.columns_, tupleize_cols=False), float, name)
-
-
-def present(source: Source) -> Floats:
-    """The raw values that are not missing."""
-    values = source.values if source.missing is None else source.values[~source.missing]
-    return values.astype(float, copy=False)
 
 
 def _least_epsilon(enough: Callable[[float], bool], largest: float, precision: float) -> float:

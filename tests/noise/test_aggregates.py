@@ -74,18 +74,22 @@ def test_subtotals_are_rebuilt():
 
 def test_values_never_decide_the_layout(table):
     renamed = table.rename(index={"All": "Everyone"}, columns={"All": "Everyone"})
-    with pytest.raises(DataError, match="'Everyone' is a total.*margins_name"):
-        noised(renamed)
+    assert noised(renamed).equals(noised(renamed, margins_name=False))
+    report = LaplaceMechanism(sensitivity=1, public_labels=True).fit(renamed).report(renamed)
+    assert "'Everyone' adds up like a total" in report.warnings[0]
+    assert "labels alone: none here" in str(report.public())
     assert_adds_up(noised(renamed, margins_name="Everyone"))
     loose = noised(table, margins_name=False)
     assert loose.iloc[:-1, 0].sum() != pytest.approx(loose.iloc[-1, 0], abs=1e-6)
 
 
-def test_totals_that_do_not_add_up_are_refused(table):
+def test_totals_that_do_not_add_up_are_rebuilt_and_told_in_confidence(table):
     wrong = table.copy()
     wrong.iloc[0, 0] += 1
-    with pytest.raises(DataError, match="don't add up"):
-        noised(wrong)
+    assert_adds_up(noised(wrong))
+    report = LaplaceMechanism(sensitivity=1, public_labels=True).fit(wrong).report(wrong)
+    assert "add up" in report.warnings[0]
+    assert "add up" not in report.public().to_text().replace("releases add up", "")
 
 
 def test_raw_totals_cannot_pass_through(table):

@@ -69,7 +69,7 @@ def test_n5_nothing_escapes_clipping(Mechanism):
     assert release(missing="keep") == pytest.approx([5, np.nan, 10, 0], abs=0.01, nan_ok=True)
     report = Mechanism(bounds=(0, 10), missing="keep").fit(X).report(X)
     assert "reveals who has none" in " ".join(report.not_covered)
-    assert "2 value(s)" in report.warnings[0]
+    assert "2 values" in report.warnings[0]
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0, 0.1, 1e-300])
@@ -92,7 +92,8 @@ def test_every_numeric_dtype_gets_the_same_noise(dtype):
     assert mechanism.fit_transform(X)["x"].tolist() == pytest.approx(expected, rel=1e-6)
     whole = mechanism.set_params(decimals=0, clip=True).fit_transform(X)["x"]
     assert whole.tolist() == np.clip(np.round(expected), 0, 100).tolist()
-    assert whole.dtype == dtype if dtype in INTEGERS + NULLABLE else whole.dtype.kind == "i"
+    keeps = dtype in INTEGERS + NULLABLE and dtype.lower() != "uint64"
+    assert whole.dtype == dtype if keeps else whole.dtype.kind == "i"
 
 
 def test_booleans_decimals_and_huge_integers_are_numbers():
@@ -199,7 +200,7 @@ def test_extreme_magnitudes_give_a_finite_release(values, low, reach, epsilon, d
         ({"bounds": (None, 5)}, "finite"),
         ({"bounds": 100}, "pair"),
         ({"bounds": [(0, 1), (0, 1)]}, "Each end"),
-        ({"bounds": {"age": (0, 1)}}, r"no entry for the column\(s\) 'hours'.*columns=\['age'\]"),
+        ({"bounds": {"age": (0, 1)}}, r"no entry for the column 'hours'.*columns=\['age'\]"),
         ({"bounds": {"agee": (0, 1)}}, "Did you mean 'age'"),
         ({"columns": ["hour"]}, "Did you mean 'hours'"),
         ({"columns": []}, "columns is empty"),
@@ -230,7 +231,7 @@ def test_bad_gaussian_parameters(options):
 
 @pytest.mark.parametrize(
     "values",
-    [["1", "2"], pd.Categorical([1, 2]), pd.to_datetime([1, 2]), pd.to_timedelta([1, 2]), [1j, 2]],
+    [["1", "b"], pd.Categorical([1, 2]), pd.to_datetime([1, 2]), pd.to_timedelta([1, 2]), [1j, 2]],
 )
 def test_a_column_that_is_not_numeric_is_refused(values):
     with pytest.raises(DataTypeError, match="'x'.*RandomizedResponse"):

@@ -48,6 +48,7 @@ def expected_failures(estimator):
     ],
     expected_failed_checks=expected_failures,
 )
+@pytest.mark.filterwarnings("ignore:These rows have no labels")
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -66,7 +67,7 @@ def test_a2_fit_keeps_nothing_of_the_values(make):
     assert pickle.dumps(mechanism) == pickle.dumps(make().fit(other))
     assert mechanism.confidential_attributes == ()
     with pytest.raises(DataError) as caught:
-        mechanism.transform(pd.DataFrame({"pay": [123456.789, "123456.789"]}))
+        mechanism.transform(pd.DataFrame({"pay": [123456.789, "123456.789 EUR"]}))
     assert "123456" not in str(caught.value) + repr(mechanism)
     assert caught.value.__context__ is None
 

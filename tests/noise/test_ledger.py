@@ -22,7 +22,7 @@ from privlearn.noise import (
     LaplaceMechanism,
     Ledger,
     RandomizedResponse,
-    _ledger,
+    _ledger_file,
     gaussian_sigma,
 )
 
@@ -143,10 +143,10 @@ def test_eight_racing_processes_never_overspend(path):
 
 
 def die_while_charging(path):
-    with _ledger._transaction(path) as database:
+    with _ledger_file.transaction(path) as database:
         database.execute("PRAGMA cache_size = 1")  # so that half-done pages reach the file
         rows = [("x" * 1000,)] * 500
-        database.executemany("INSERT INTO releases VALUES (NULL, '', ?, 1, 0, 0, 0)", rows)
+        database.executemany("INSERT INTO releases VALUES (NULL, '', ?, 1, 0, 0, 0, 0, 0)", rows)
         os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -189,7 +189,7 @@ def test_a_budget_cannot_be_raised_or_reset(path):
 @pytest.mark.parametrize(
     ("statement", "message"),
     [
-        ("PRAGMA user_version = 2", "Upgrade"),
+        ("PRAGMA user_version = 3", "Upgrade"),
         ("PRAGMA application_id = 0", "not a privlearn ledger"),
         ("DROP TABLE releases", "no such table"),
         ("DELETE FROM budget", "no valid budget"),
@@ -214,8 +214,8 @@ def test_another_file_is_left_untouched(path, text):
 
 def test_a_ledger_that_stays_locked_gives_a_clear_error(path, monkeypatch):
     ledger = Ledger(path, 1)
-    monkeypatch.setattr(_ledger, "_WAIT_SECONDS", 0.01)
-    with _ledger._transaction(path), pytest.raises(TimeLimitError, match="locked"):
+    monkeypatch.setattr(_ledger_file, "_WAIT_SECONDS", 0.01)
+    with _ledger_file.transaction(path), pytest.raises(TimeLimitError, match="locked"):
         ledger.charge(0.1)
 
 

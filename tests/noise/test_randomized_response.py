@@ -45,7 +45,7 @@ def test_counts_are_unbiased_with_the_stated_error():
 
 def test_an_undeclared_value_never_passes():
     X = pd.DataFrame({"x": pd.Categorical(["a", "secret", None] * 1000)})
-    with pytest.raises(DataError, match="'x' has 2000 value") as caught:
+    with pytest.raises(DataError, match="'x' has 2,000 values") as caught:
         RandomizedResponse(1, ["a", "b"]).fit_transform(X)
     assert "secret" not in str(caught.value)
     mechanism = RandomizedResponse(100, ["a", "b"], unknown="random", random_state=0)
@@ -54,10 +54,10 @@ def test_an_undeclared_value_never_passes():
     assert release["x"].value_counts()["b"] == pytest.approx(1000, abs=100)
     report = mechanism.report(X, release)
     assert "secret" not in str(report)
-    assert "2000 value(s)" in report.warnings[0]
+    assert "2,000 undeclared values" in report.warnings[0]
 
 
-@pytest.mark.parametrize("dtype", ["object", "category", "string"])
+@pytest.mark.parametrize("dtype", [pd.Series(["a"]).dtype, "category", "string"])
 def test_a_missing_value_can_be_a_category(dtype):
     X = pd.DataFrame({"x": ["a", None] * 1000}, dtype=dtype)
     mechanism = RandomizedResponse(1, [np.nan, "a"], random_state=0)
@@ -103,8 +103,8 @@ def test_a_category_that_the_dtype_cannot_hold_widens_it():
     ("values", "dtype"),
     [
         (["a", "b"], pl.String),
-        (["a", None], pl.Categorical),
-        (["a", "b"], pl.Enum(["b", "a"])),
+        (["a", None], pl.Enum(["a"])),
+        (["b", "a"], pl.Enum(["b", "a"])),
         ([1, None], pl.Int16),
         ([True, False], pl.Boolean),
         (DAYS, pl.Date),
@@ -115,14 +115,14 @@ def test_polars_and_pyarrow_dtypes_are_kept(values, dtype):
     release = RandomizedResponse(100, values).fit_transform(X)
     assert release.equals(X)
     assert release.schema == X.schema
-    if dtype not in (pl.Categorical, pl.Enum):
-        assert RandomizedResponse(100, values).fit_transform(X.to_arrow()).equals(X.to_arrow())
+    from_arrow = pl.from_arrow(RandomizedResponse(100, values).fit_transform(X.to_arrow()))
+    assert from_arrow["x"].to_list() == values
 
 
 def test_dtypes_do_not_carry_undeclared_categories():
     enum = pl.DataFrame({"x": ["a", "secret"]}, {"x": pl.Enum(["a", "b", "secret"])})
     mechanism = RandomizedResponse(1, ["a", "b"], unknown="random")
-    assert mechanism.fit_transform(enum).schema["x"] == pl.String
+    assert mechanism.fit_transform(enum).schema["x"] == pl.Enum(["a", "b"])
     coded = pa.table({"x": pa.array(["a", "secret"]).dictionary_encode()})
     assert "secret" not in str(mechanism.fit_transform(coded))
 
