@@ -6,6 +6,8 @@ import signal
 import sqlite3
 from contextlib import closing
 
+import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 
@@ -17,6 +19,7 @@ from privlearn.exceptions import (
     ParameterError,
     TimeLimitError,
 )
+from privlearn.io import release_file
 from privlearn.noise import (
     GaussianMechanism,
     LaplaceMechanism,
@@ -225,3 +228,111 @@ def test_bad_parameters(path):
             Ledger(*arguments)
     with pytest.raises(ParameterError, match="epsilon"):
         Ledger(path, 1).charge(-1)
+
+
+def release_counts(ledger, Mechanism=LaplaceMechanism, **options):
+    options = {"sensitivity": 1, "public_labels": True, "ledger": ledger, **options}
+    return Mechanism(1, **options).fit_transform([[5, 7]])
+
+
+def release_records(ledger):
+    return LaplaceMechanism(1, (0, 1), ledger=ledger).fit_transform(X)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_counts_cost_twice_beside_records(path, order):
+    first, second = [release_counts, release_records][::order]
+    ledger, small = Ledger(path, 3), Ledger(path.with_name("small.db"), 2.99)
+    first(ledger), first(small)
+    assert ledger.spent == Budget(1)
+    assert ledger.neighbours == ["add_remove", "replace"][::order][0]
+    second(ledger)
+    assert (ledger.spent, ledger.neighbours) == (Budget(3), "replace")
+    assert ledger.history()["neighbours"].tolist() == ["add_remove", "replace"][::order]
+    with pytest.raises(BudgetExceededError, match="counts as two changes"):
+        second(small)
+
+
+def test_a_stated_relation_converts_or_refuses(path):
+    ledger = Ledger(path, 9, 1e-3, neighbours="replace")
+    release_counts(ledger, sensitivity=2, neighbours="replace")
+    ledger.charge(1, 1e-6, neighbours="add_remove")
+    assert ledger.spent == Budget(3, 1e-6 * (1 + math.e))
+    with pytest.raises(ParameterError, match="cannot be changed"):
+        Ledger(path, 9, 1e-3, neighbours="add_remove")
+    tables = Ledger(path.with_name("tables.db"), 9, neighbours="add_remove")
+    with pytest.raises(ParameterError, match="replaced person"):
+        release_records(tables)
+    assert tables.history().empty
+
+
+def test_a_converted_gaussian_release_is_a_shift_twice_as_long(path):
+    ledger = Ledger(path, 9, 1e-6, neighbours="replace")
+    release_counts(ledger, GaussianMechanism)
+    assert gaussian_sigma(ledger.spent.epsilon, 1e-6) == pytest.approx(gaussian_sigma(1, 1e-6) / 2)
+
+
+def format_1(path):
+    for statement in (*_ledger_file._FORMAT_1, "PRAGMA user_version = 1"):
+        edit(path, statement)
+    edit(path, "INSERT INTO budget VALUES (5, 0)")
+    edit(path, "INSERT INTO releases VALUES (1, '2025-01-01T00:00:00+00:00', 'old', 1, 0, 0, 0)")
+    return path
+
+
+@pytest.mark.parametrize(("neighbours", "spent"), [(None, 5), ("add_remove", 3)])
+def test_format_1_is_read_as_it_is_and_upgraded_by_a_charge(path, neighbours, spent):
+    stored = format_1(path).read_bytes()
+    assert Ledger.open(path).spent == Ledger(path, 5).spent == Budget(1)
+    assert path.read_bytes() == stored
+    ledger = Ledger(path, 5, neighbours=neighbours)
+    release_counts(ledger), release_counts(ledger)
+    assert Ledger.open(path).spent == Budget(spent)
+    assert ledger.history()["label"][0] == "old"
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_file_cut_anywhere_is_refused(path, old):
+    format_1(path) if old else Ledger(path, 5).charge(5)
+    whole = path.read_bytes()
+    for size in (*range(0, len(whole), 512), 1, len(whole) - 40, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        for opening in (lambda: Ledger.open(path), lambda: Ledger(path, 5)):
+            with pytest.raises(FileFormatError):
+                opening()
+        assert path.stat().st_size == size
+
+
+def test_no_changed_byte_changes_the_record(path):
+    ledger = Ledger(path, 2.5)
+    ledger.charge(1.1, label="first"), ledger.charge(1.2)
+    whole, expected, refused = path.read_bytes(), ledger._contents(), 0
+    for at in np.flatnonzero(np.frombuffer(whole, np.uint8)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << int(at) % 8]) + whole[at + 1 :])
+        try:
+            assert ledger._contents() == expected
+        except FileFormatError:
+            refused += 1
+    assert refused > 200
+
+
+@pytest.mark.parametrize("statement", ["DELETE FROM releases", "UPDATE releases SET epsilon = .01"])
+def test_a_lost_or_lowered_charge_is_noticed(path, statement):
+    Ledger(path, 1).charge(1)
+    edit(path, statement)
+    with pytest.raises(FileFormatError, match="checksum"):
+        Ledger.open(path)
+
+
+def test_a_file_release_names_the_users_ledger(path, tmp_path):
+    mechanism = LaplaceMechanism(2, (0, 1), ledger=Ledger(path, 1))
+    for error in (BudgetExceededError, FileFormatError):
+        with pytest.raises(error) as caught:
+            release_file(mechanism, pd.DataFrame({"x": [0, 1]}), output=tmp_path / "out.csv")
+        assert str(path) in str(caught.value)
+        edit(path, "UPDATE budget SET checksum = ''")
+
+
+def test_a_network_path_gives_a_uri_without_a_host(tmp_path):
+    assert _ledger_file.sqlite_uri("file://server/share/a.db") == "file:////server/share/a.db"
+    assert _ledger_file.sqlite_uri("file:///C:/a.db") == "file:///C:/a.db"
