@@ -121,7 +121,7 @@ class PrivateMechanism(RowMechanism):
         )
 
     def _assemble(self, frame: Frame, where: Mapping[int, int], made: Mapping[int, Any]) -> Any:
-        """The release: ``made`` has the fields of a Column by fitted position, and the rest passes."""
+        """The release: ``made`` has a Column's fields by fitted position. The rest passes."""
         return frame.assemble(
             [
                 Column(self._label(frame, where, k), *made.get(k, (None, where[k])))

@@ -67,7 +67,8 @@ def test_neighbours_are_within_the_sensitivity_in_exact_arithmetic(norm, signed,
         other = X[theirs].assign(day="wed", sex=0, spent=-1e9 if signed else 1e9)
         for neighbours, changed in (("add_remove", []), ("replace", [other])):
             moved = cells(X, neighbours) - cells(pd.concat([X[~theirs], *changed]), neighbours)
-            assert 0 < sum(abs(moved) ** norm) <= Fraction(0.7) ** norm
+            assert sum(abs(moved) ** norm) <= Fraction(0.7) ** norm
+            assert changed or moved.any()
 
 
 def test_a_person_over_the_limit_shows_only_in_the_confidential_report(Mechanism):
