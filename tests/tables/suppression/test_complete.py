@@ -1,5 +1,6 @@
 import pickle
 from dataclasses import replace
+from unittest.mock import create_autospec
 
 import numpy as np
 import pytest
@@ -61,17 +62,23 @@ def test_benchmark_tables_reach_their_known_optima(name, cost):
 
 def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
     """Small tables go through pricing, rounding of the relaxation, thinning and annealing."""
-    problems = [generated((4, 4, 3)), generated((12, 12)), *map(kit.random_problem, (4, 9, 14, 24))]
+    problems = [generated((3, 3, 3)), generated((8, 8)), *map(kit.random_problem, (4, 9, 14, 24))]
     problems = [p for p in problems if kit.is_safe(p, ~p.must_publish)]
     costs = [suppress_complete(problem, time_limit=None).cost for problem in problems]
     monkeypatch.setattr(complete, "_SMALL", 0)
     monkeypatch.setattr(master, "_FEW_CELLS", 0)
     monkeypatch.setattr(branching, "_MANY", 0)
     monkeypatch.setattr(branching, "_PATIENCE", 1)
+    steps = [(master.Covering, "improve"), (complete.Thinner, "thin"), (complete, "anneal")]
+    for owner, name in steps:
+        monkeypatch.setattr(
+            owner, name, create_autospec(step := getattr(owner, name), side_effect=step)
+        )
     for problem, cost in zip(problems, costs, strict=True):
         result = suppress_complete(problem, time_limit=None)
         assert result.cost == pytest.approx(cost)
         assert kit.is_safe(problem, result.suppressed)
+    assert [name for owner, name in steps if not getattr(owner, name).called] == []
 
 
 @pytest.mark.parametrize("annealing", [True, False])
