@@ -57,10 +57,13 @@ def apply(
             step.set_params(output="table")  # which keeps how the records were read
     first, columns, target = steps[0], given.get("columns"), given.get("target")
     takes_tables = getattr(first, "takes_tables", False) or getattr(first, "sensitivity", None)
-    if given.get("kind", "table" if takes_tables else "records") == "table":
+    is_table = given.get("kind", "table" if takes_tables else "records") == "table"
+    if not is_table:
+        run.source.keep_to_settings_of(steps)
+    if is_table:
         if columns is not None or target is not None:
             raise ParameterError(f"{recipe}: columns and target are for records, not for a table.")
-        source = run.source.table()
+        source = run.source.table(getattr(first, "roles", None))
     elif hasattr(first, "transform_chunks") and columns is None:
         source, settings = run.source.to_tabulate(first.get_params())
         first.set_params(**settings)

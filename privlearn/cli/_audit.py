@@ -59,13 +59,13 @@ def audit(ctx: click.Context, published: str, original: str | None, **given: Any
         if take(given, *_table_flags.TABULATOR):
             raise click.UsageError("--rows and its options describe --original. Give that too.")
         _table_flags.settle(given)
-        release = source.table(published=True)
+        release = source.table(given["roles"], published=True)
     else:
         truth, steps = _table_flags.read(source, given)
         for step in steps:
             chunked = isinstance(truth, RecordFile)
             truth = step.transform_chunks(truth) if chunked else step.transform(truth)
-        release = source.release_of(published, _n_labels(truth))
+        release = source.release_of(published, _n_labels(truth), given["roles"])
     found = tables.audit(release, truth, **stated(given))
     if reports:
         with report_drafts(reports.get("report"), reports.get("public_report")) as save:

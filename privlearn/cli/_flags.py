@@ -111,8 +111,11 @@ def stated(given: dict[str, Any]) -> dict[str, Any]:
     return take(dict(given), *given)
 
 
-ANY_FILE = ("separator", "decimal", "encoding", "sheet", "header_row", "footer_rows", "line_breaks")
-RECORDS = ("types", "date_format", "chunk_rows")
+ANY_FILE = (
+    *("separator", "decimal", "encoding", "sheet", "hidden"),
+    *("header_row", "first_row", "footer_rows", "line_breaks"),
+)
+RECORDS = ("types", "date_format", "chunk_rows", "infer")
 TABLES = ("label_columns", "empty_cells")
 MICRODATA = ("metadata",)
 OUTPUTS = ("output", "report", "public_report", "quiet")
@@ -122,7 +125,13 @@ any_file = together(
     _reading("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     _reading("--encoding", metavar="NAME", help="Such as cp1250."),
     _reading("--sheet", metavar="NAME", help="The sheet of a workbook."),
+    _reading(
+        "--hidden",
+        type=click.Choice(["read", "skip"]),
+        help="A sheet's hidden rows and columns.  [default: read, with a warning]",
+    ),
     _reading("--header-row", type=COUNT, metavar="N", help="The line of the column names."),
+    _reading("--first-row", type=COUNT, metavar="N", help="The line of the first row of data."),
     _reading(
         "--footer-rows", type=click.IntRange(0), metavar="N", help="Rows to leave out at the end."
     ),
@@ -140,7 +149,7 @@ records = together(
         value=str,
         metavar="COLUMN=TYPE",
         section="Reading the file (worked out from it by default)",
-        help="number, text or code. Repeatable.",
+        help="number, integer, boolean, date, text or code. Repeatable.",
     ),
     _reading("--date-format", metavar="FORMAT", help="Such as %d/%m/%Y."),
     _reading("--chunk-rows", type=COUNT, metavar="N", help="The most rows in memory at once."),

@@ -189,6 +189,8 @@ def _add_noise(name: str, path: str, given: dict[str, Any]) -> None:
         )
     if bounds is None and (keep or given["clip"]):
         raise click.UsageError("--keep and --clip are for records, and go with --bounds.")
+    if bounds is not None:
+        given["infer"] = False  # no record may change how another is read
     run = Run(path, given, [given["ledger"]])
     if given["ledger"] is not None:
         given["ledger"] = open_ledger(given["ledger"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,8 @@ class Source:
         self._records = _flags.take(given, *_flags.RECORDS)
         self._tables = _flags.take(given, *_flags.TABLES)
         self._microdata = _flags.take(given, *_flags.MICRODATA)
+        self._markers = [given[key] for key in ("marker", "secondary_marker") if given.get(key)]
+        self._public: dict[str, Any] = {}
         self.paths = [path, *self._microdata.values()]
         self.notes: list[str] = []
 
@@ -38,7 +41,7 @@ class Source:
         if lines := [*self.notes, *summary.splitlines()]:
             click.echo(wording(click.get_current_context())("\n".join(lines)), err=True)
 
-    def table(self, *, published: bool = False) -> Any:
+    def table(self, roles: Any = None, *, published: bool = False) -> Any:
         from privlearn.io import read_table
 
         if self._microdata:
@@ -49,25 +52,35 @@ class Source:
                 "its variables as index= and columns=. If it is a crosstab, give its separator=."
             )
         _refuse(self._records, "a crosstab")
-        return read_table(self.path, published=published, **self._any_file, **self._tables)
+        release = {"published": True, "markers": self._markers} if published else {}
+        return read_table(self.path, roles=roles, **release, **self._any_file, **self._tables)
 
-    def release_of(self, path: str, label_columns: int) -> Any:
+    def release_of(self, path: str, label_columns: int, roles: Any) -> Any:
         """A published form of this table. The options apply to it only if it needs them."""
         from privlearn.io import read_table
 
+        read = partial(read_table, path, published=True, markers=self._markers, roles=roles)
         try:
-            return read_table(path, published=True, label_columns=label_columns)
+            return read(label_columns=label_columns)
         except FileFormatError:
             if not self._any_file:
                 raise
-        return read_table(path, published=True, label_columns=label_columns, **self._any_file)
+        return read(label_columns=label_columns, **self._any_file)
+
+    def keep_to_settings_of(self, steps: list[Any]) -> None:
+        """For differentially private steps, let no record decide how another is read."""
+        from privlearn.io._public import public_reading
+
+        if "infer" not in self._records:
+            self._public = public_reading(steps)
 
     def records(self, columns: list[str] | None, types: dict[str, str]) -> RecordFile:
         """``types`` are those that the command needs. The user's own come first."""
         from privlearn.io import RecordFile
 
         _refuse(self._tables | self._microdata, "records")
-        settings = self._records | {"types": types | self._records.get("types", {})}
+        types = types | self._public.get("types", {}) | self._records.get("types", {})
+        settings = self._public | self._records | {"types": types}
         progress = False if self._quiet else None
         return RecordFile(self.path, columns, progress=progress, **self._any_file, **settings)
 

@@ -148,7 +148,7 @@ def read(source: Source, given: dict[str, Any]) -> tuple[Any, list[Any]]:
     settings, dominance = take(given, *TABULATOR), given["dominance"]
     settle(given)
     if not settings:
-        return source.table(), []
+        return source.table(given["roles"]), []
     if "index" not in settings:
         raise click.UsageError("To tabulate records, give --rows too.")
     if given["roles"]:

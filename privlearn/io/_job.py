@@ -13,6 +13,7 @@ import pyarrow as pa
 from sklearn.pipeline import make_pipeline
 
 from privlearn._core.report import Report
+from privlearn._core.validation import counted
 from privlearn._streaming import Mapped, Release, fit_and_start, split_steps, without_target
 from privlearn.compose import release_with_report
 from privlearn.io._arrow import Sheet, to_sheet
@@ -78,7 +79,8 @@ class Job:
         stages = [pd.concat(parts) for parts in zip(*samples, strict=True)]
         report = self._report(steps, stages)
         if report is not None and stride > 1:
-            report = _noted(report, "Figures from the data describe evenly spaced rows of it")
+            note = _note("Figures from the data describe evenly spaced rows of it")
+            report = replace(report, not_covered=(*report.not_covered, note))
         return unprotected or [], report
 
     def _run_to_table(
@@ -92,7 +94,9 @@ class Job:
         writer.add(to_sheet(stages[-1], index=True, crosstab=True))
         report = self._report(rows + ending, stages)
         if report is not None:
-            report = _noted(report, "Figures up to the tabulation describe the first chunk")
+            # A warning is confidential, as the number of records is here.
+            note = _note("Figures up to the tabulation describe the first chunk")
+            report = replace(report, warnings=(*report.warnings, note))
         return _unprotected(rows + ending, stages), report
 
     def _report(self, steps: list[Any], stages: list[Any]) -> Report | None:
@@ -104,7 +108,8 @@ class Job:
         """Columns that pass through untouched are written as the file had them."""
         crosstab = any(map(_makes_tables, steps))
         if piece is None or crosstab:
-            return to_sheet(output, index=None if piece is None else True, crosstab=crosstab)
+            index, like = (None, self.source) if piece is None else (True, None)
+            return to_sheet(output, index=index, crosstab=crosstab, like=like)
         sheet = to_sheet(output, index=False)
         as_text = self.kind.startswith(("csv", "tsv")) and piece.texts is not None
         columns, unprotected = list(sheet.columns), set(unprotected)
@@ -164,9 +169,8 @@ def _every(stage: Any, position: int, file: RecordFile, stride: int) -> pd.DataF
     return stage.iloc[list(range(start, len(stage), stride))]
 
 
-def _noted(report: Report, what: str) -> Report:
-    note = f"The file was read in chunks. {what}; the guarantee and budget hold for all rows."
-    return replace(report, not_covered=(*report.not_covered, note))
+def _note(what: str) -> str:
+    return f"The file was read in chunks. {what}; the guarantee and budget hold for all rows."
 
 
 @contextmanager
@@ -180,5 +184,5 @@ def _each_warning_once() -> Iterator[None]:
         wording = "".join(c for c in str(warning.message) if not (c.isdigit() or c in ",."))
         kinds.setdefault(wording, []).append(warning)
     for first, *others in kinds.values():
-        more = f" The like holds in {len(others)} more chunk(s)." if others else ""
+        more = f" The like holds in {counted(len(others), 'more chunk')}." if others else ""
         warnings.warn(f"{first.message}{more}", first.category, stacklevel=6)

@@ -20,6 +20,7 @@ from privlearn.io._paths import (
     format_to_read,
     format_to_write,
 )
+from privlearn.io._public import public_reading
 from privlearn.io._records import RecordFile
 from privlearn.io._reports import check_report_path, report_drafts
 from privlearn.io._tables import read_table
@@ -75,6 +76,8 @@ def release_file(
         pipeline gets all rows at once.
     source : path, RecordFile, frame or Table
         A path is read by ``read_table`` if the first step takes tables, and else as records.
+        For differentially private steps, records are read with ``infer=False`` and the types that
+        the steps' settings give. Open a ``RecordFile`` of your own in the same way.
     output : str or path
         As for ``write``.
     report, public_report : str or path, optional
@@ -99,7 +102,12 @@ def release_file(
     kind = check_destinations(output, [report, public_report], protected)
     if isinstance(source, (str, os.PathLike)):
         tables = getattr(steps[0], "takes_tables", False) or format_to_read(as_path(source)) == "jj"
-        source = read_table(source) if tables else RecordFile(source)
+        roles = getattr(steps[0], "roles", None)
+        source = (
+            read_table(source, roles=roles)
+            if tables
+            else RecordFile(source, **public_reading(steps))
+        )
     streamed = False
     if isinstance(source, RecordFile):
         target = None if target is None else source.column(target)

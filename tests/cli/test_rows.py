@@ -105,12 +105,11 @@ def test_the_ledger_is_charged_until_it_refuses(run):
         ("people.csv --epsilon 1 -o out.csv", 2, "never read from the data"),
         ("people.csv --bounds age=0-100 --epsilon 1 -o out.csv", 2, "COLUMN=LOW:HIGH"),
         ("people.csv --bounds age=9:1 --epsilon 1 -o out.csv", 2, "low below high"),
-        ("people.csv --bounds agee=0:1 --epsilon 1 -o out.csv", 2, "Did you mean 'age'"),
+        ("people.csv --bounds agee=0:1 --epsilon 1 -o out.csv", 2, "Column 5 has nearly that name"),
         ("people.csv --bounds age=0:1 --epsilon nan -o out.csv", 2, "epsilon"),
         ("people.csv --bounds job=0:1 --epsilon 1 -o out.csv", 3, "line 2: the value of 'job'"),
         ("nobody.csv --bounds age=0:1 --epsilon 1 -o out.csv", 2, "does not exist"),
         ("gap.csv --bounds age=0:1 --epsilon 1 -o out.csv --chunk-rows 1", 3, "--missing fill"),
-        ("gap.csv --bounds n=0:1 --epsilon 1 -o out.csv", 3, '--decimal ","'),
         ("gap.csv --bounds k=0:1 --keep note --epsilon 1 -o out.xlsx", 3, "Excel cannot hold"),
     ],
 )
