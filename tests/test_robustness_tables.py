@@ -97,9 +97,10 @@ def test_suppression(seed):
         suppressor, frame, may_refuse=not usable or margins.min() < 12 or inner.min() < 2
     )
     if shown is not None:
-        if not totals:  # they are taken to be public, unless they are sensitive themselves
+        if not totals:  # they are taken to be public, unless a warning says otherwise
             everything = with_totals(inner).astype(float)
-            everything[(everything > 0) & (everything < 5)] = np.nan
+            if any("must stay unpublished" in text for text in suppressor.report(frame).warnings):
+                everything[:] = np.nan
             everything[:-1, :-1] = shown
             if inner.shape[0] == 1:  # a single line is its own total
                 everything[-1, :-1] = shown[0]

@@ -62,6 +62,7 @@ class Audit:
     _known: dict[int, tuple[float, float]] = field(default_factory=dict)
     reading: tuple[str, ...] = field(default=(), kw_only=True)
     rules: tuple[str, ...] = field(default=(), kw_only=True)
+    _small: Mask | None = field(default=None, kw_only=True)  # unsafe by a rule, and not worked out
 
     @property
     def safe(self) -> bool:
@@ -77,7 +78,12 @@ class Audit:
     def problems(self) -> tuple[str, ...]:
         """What is wrong with the release, in words. It is empty if the release is safe."""
         verdict = self._verdict
-        faults = {"can be worked out exactly": ~self.protected}
+        small = np.zeros_like(self.hidden) if self._small is None else self._small
+        faults = {
+            "can be worked out exactly": ~self.protected & ~small,
+            "shown, though under the minimum frequency": small & ~self.hidden,
+            "can be proven to be under the minimum frequency": small & self.hidden,
+        }
         if verdict is not None:
             faults = {
                 "can be narrowed too far": ~self.protected,
@@ -86,7 +92,8 @@ class Audit:
                 "must be published, and cannot be hidden": verdict.withheld,
             }
         return tuple(
-            f"{counted(cells.sum(), 'cell')} {fault}: {listing(self.labels[cells].tolist(), 8)}."
+            f"{counted(cells.sum(), 'cell')} {fault}: "
+            f"{listing(self.labels[cells[: len(self.labels)]].tolist(), 8)}."
             for fault, cells in faults.items()
             if cells.any()
         )
@@ -118,7 +125,7 @@ class Audit:
                 "and which are secondary"
             )
         else:
-            primary = self._verdict.problem.sensitive
+            primary = self._verdict.problem.sensitive[: len(self.labels)]
             kinds = (
                 f"{int(primary.sum()):,} primary (sensitive) and "
                 f"{int((self.hidden & ~primary).sum()):,} secondary (not shown exactly)"
@@ -241,7 +248,8 @@ def audit_release(
     verdict = audit_bounds(problem, lower, upper, **options)
     hidden = verdict.lower < verdict.upper
     listed = problem.sensitive | ~verdict.protected | (hidden & (not rounded))
-    return Audit(labels, hidden, verdict.protected, listed, verdict.intervals, verdict)
+    n = len(labels)  # the problem may have further cells, for published ratios
+    return Audit(labels, hidden[:n], verdict.protected[:n], listed[:n], verdict.intervals, verdict)
 
 
 def bounds_of_pattern(values: Floats, hidden: Mask) -> tuple[Floats, Floats]:

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from privlearn._core.arrays import Floats, Ints, Mask
+from privlearn._core.arrays import Mask
+from privlearn._core.frames import column_labels
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
+from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._assess import assess, chosen_rules
-from privlearn.tables._audit import Audit, audit_release, bounds_of_pattern
-from privlearn.tables._auditing import cell_ranges
+from privlearn.tables._audit import Audit, bounds_of_pattern
+from privlearn.tables._audit_alone import AloneAuditor
 from privlearn.tables._base import TableResult
-from privlearn.tables._model.crosstab import (
-    as_table,
-    find_structure,
-    is_several,
-    own_hierarchies,
-)
-from privlearn.tables._model.grid import spanned_table
+from privlearn.tables._entries import Entries, Span, read_cells
+from privlearn.tables._markers import check_markers, under_marker
+from privlearn.tables._model.crosstab import as_table, is_several
 from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._model.sheet import open_sheet
 from privlearn.tables._model.table import Table
-from privlearn.tables._releases import place, read_cells
-from privlearn.tables._rules import rule_name
+from privlearn.tables._problem import Problem
+from privlearn.tables._ratios import in_cells
+from privlearn.tables._readback import stated_in_labels
+from privlearn.tables._releases import (
+    Release,
+    audit_with_ratios,
+    by_key,
+    explain_shares,
+    part_shares,
+    place,
+    threshold_of,
+)
+from privlearn.tables._rules import as_rules, rule_name
+from privlearn.tables._shares import explain
 
 
 def audit(
@@ -45,6 +52,7 @@ def audit(
     singletons: bool | str = True,
     within: float = 0,
     marker: str | None = None,
+    secondary_marker: str | None = None,
     omitted_totals: str = "public",
     margins_name: Any = None,
     hierarchies: Mapping[Hashable, Any] | None = None,
@@ -59,15 +67,18 @@ def audit(
     ----------
     published : frame, or list or dict of linked frames
         Each entry is a number, a missing value or marker, an interval such as "[5, 10]", or a limit
-        such as "<5". With ``original`` it may also be a boolean frame or mask of the hidden cells,
+        such as "<5". Percentages and rates may stand beside the cells, or in them as in
+        "3 (7%)". With ``original`` it may also be a boolean frame or mask of the hidden cells,
         or a tuple of arrays ``(lower, upper)`` in cell order.
     original : crosstab or Table, or list or dict of them, optional
-    rules, sensitive, protection, bounds, singletons, margins_name, hierarchies
-        As for ``CellSuppressor``. The first three need ``original``.
+    rules, sensitive, protection, bounds, singletons, margins_name, hierarchies, roles
+        As for ``CellSuppressor``. Without ``original`` only ``MinFrequency`` can be applied: a
+        count that is shown or proven to be under its threshold is unsafe.
     within : float, default=0
         For a rounded or perturbed table, how far each figure may be from the truth.
-    marker : str, optional
-        The text of a hidden cell. By default, any text without digits.
+    marker, secondary_marker : str, optional
+        The texts of hidden cells, even if they look like numbers. By default, any text without
+        digits. Unless it is named here, a sign such as "-" is judged both as hidden and as nil.
     omitted_totals : {"public", "withheld"}, default="public"
         Whether the attacker knows the totals that ``published`` does not show. Only ``original``
         can supply them, and they are never taken as known for a rounded table.
@@ -79,27 +90,35 @@ def audit(
     """
     within = check_number("within", within, at_least=0)
     check_choice("omitted_totals", omitted_totals, ("public", "withheld"))
-    if marker is not None and not isinstance(marker, str):
-        raise ParameterError("marker must be text, such as 'x'.")
+    check_markers(marker, secondary_marker)
+    declared = [text for text in (marker, secondary_marker) if text is not None]
     if isinstance(published, (Table, TableResult)):
         raise ParameterError(
             "audit takes the release first and the original second, as in "
             "audit(result.published, table). A result has its own audit as .audit."
         )
     if original is None:
-        if not (rules is None and sensitive is None and protection is None):
-            raise ParameterError("rules, sensitive and protection need the original table too.")
-        table, lower, upper = _read_alone(published, marker, within, margins_name, hierarchies)
-        return _audit_alone(table, lower, upper, bounds, within, omitted_totals == "public")
+        if not (sensitive is None and protection is None):
+            raise ParameterError("sensitive and protection need the original table too.")
+        chosen = [] if rules is None else as_rules(rules)
+        auditor = AloneAuditor(
+            chosen, bounds, within, marker, declared, margins_name, hierarchies, roles or {}
+        )
+        return auditor.audit(published, warn=omitted_totals == "public")
 
-    table = as_table(original, margins_name, hierarchies, roles)
-    lower, upper, given = _read_beside(published, table, marker)
+    own, shown = _columns(original), _columns(published)
+    its_roles = {
+        name: role for name, role in (roles or {}).items() if name in own or name not in shown
+    }
+    table = as_table(original, margins_name, hierarchies, its_roles or None)
+    release = _read_beside(published, table, declared, roles or {}, within)
+    lower, upper, given = release.lower, release.upper, release.given
+    known = stated_in_labels(table)
     if omitted_totals == "public" and not within:
-        known = ~given & _totals(table)
-        lower, upper = np.where(known, table.values, lower), np.where(known, table.values, upper)
+        known |= ~given & _totals(table) & ~table.remainders
     if (empty_cells(table) & given & (lower < upper)).any():
         table = table.replace(publish_zeros=False)  # so a hidden cell may be a zero
-    names = tuple(map(rule_name, chosen_rules(table, rules, sensitive)))
+    chosen = chosen_rules(table, rules, sensitive)
     table = assess(
         table,
         rules=rules,
@@ -108,28 +127,67 @@ def audit(
         bounds=bounds,
         hiding=not within,
     )
-    problem = table.to_problem(singletons=singletons, hiding=not within)
+    if within:
+        problem, notes = table.to_problem(singletons=singletons, hiding=False), []
+    else:
+        problem, notes = _under_markers(table, release, marker, threshold_of(chosen), singletons)
     problem = replace(problem, must_publish=table.must_publish & (not within))
-    found = audit_release(table.labels, problem, lower - within, upper + within, rounded=within > 0)
-    return replace(found, reading=table.reading, rules=names)
+    known &= (lower < upper) | (within > 0)
+    lower, upper = np.where(known, table.values, [lower - within, upper + within])
+    found = audit_with_ratios(
+        table.labels, problem, lower, upper, release.ratios, rounded=within > 0
+    )
+    reading = (*table.reading, *release.reading, *notes)
+    return replace(found, reading=reading, rules=tuple(map(rule_name, chosen)))
+
+
+def _columns(data: Any) -> set[Hashable]:
+    labels = map(column_labels, by_key(data).values())
+    return {name for names in labels if names is not None for name in names}
 
 
 def _totals(table: Table) -> Mask:
     return np.bincount(table.matrix.indices[table.matrix.data < 0], minlength=len(table)) > 0
 
 
-def _read_beside(published: Any, table: Table, marker: str | None) -> tuple[Floats, Floats, Mask]:
-    """What the release tells of each cell of the original, and which cells it has a place for."""
+def _under_markers(
+    table: Table, release: Release, marker: str | None, threshold: int, singletons: bool | str
+) -> tuple[Problem, list[str]]:
+    """The problem of an attacker who knows what the markers mean, and a sentence on that."""
+    text, span = release.range_marker(marker) or (None, None)
+    counted = table.kind == "count" and threshold > 0
+    small = table.sensitive & release.given
+    if span is not None:
+        marked = release.bearers(span) & span.holds(table.values)
+    elif counted and len(release.texts) > 1:  # a marker for the primary cells alone tells as much
+        text = next((t for t in release.texts if ((release.markers == t) == small).all()), None)
+        span, marked = Span(-np.inf, float(threshold), strict=True), small
+    if text is None or span is None or not span.holds(table.values[marked]).all():
+        return table.to_problem(singletons=singletons), []
+    others = release.given & (release.lower == -np.inf) & (release.upper == np.inf)
+    problem, _ = under_marker(table, span, marked, others, singletons)
+    note = f"A cell marked {text!r} is known to be in that marker's range, and others outside it."
+    if text == marker or (counted and span.holds(np.array([threshold - 1.0])).all()):
+        return problem, [note]
+    plain = table.to_problem(singletons=singletons)  # this range tells more than the rule would
+    return replace(plain, lower=problem.lower, upper=problem.upper), [note]
+
+
+def _read_beside(
+    published: Any, table: Table, declared: Sequence[str], roles: Mapping[Any, str], within: float
+) -> Release:
+    """What the release tells of each cell of the original."""
     n, everywhere = len(table), np.ones(len(table), dtype=bool)
+    unmarked = np.full(n, None, dtype=object)
     if isinstance(published, tuple) and len(published) == 2 and not is_several(published):
         lower, upper = (per_cell("published", side, n, np.nan) for side in published)
-        return lower, upper, everywhere
+        return Release(lower, upper, everywhere, unmarked)
     layouts = table._frames()
     if isinstance(published, (np.ndarray, list)) and not is_several(published):
         published = np.asarray(published)
         if published.dtype == np.bool_ and published.ndim == 1:
             hidden = np.isin(np.arange(n), table.locate(published))
-            return *bounds_of_pattern(table.values, hidden), everywhere
+            return Release(*bounds_of_pattern(table.values, hidden), everywhere, unmarked)
         layout = next(iter(layouts.values()))
         if published.size == n and published.ndim == 1:
             layouts = {None: Layout(np.arange(n)[:, None], table.labels, pd.Index(["value"]))}
@@ -141,95 +199,27 @@ def _read_beside(published: Any, table: Table, marker: str | None) -> tuple[Floa
                 f"An array must have the crosstab's shape {layout.cells.shape}, or one entry for "
                 f"each of its {n} cells."
             )
-    frames = _by_key(published)
+    frames = by_key(published)
     if set(frames) != set(layouts):
         raise DataError("Give one published frame for each of the original's, in the same order.")
-    parts = []
+    parts, ratios, reading = [], [], []
     for key, layout in layouts.items():
         sheet = open_sheet(frames[key], like=layout)
+        counts = {*map(str, (*layout.index, *layout.columns)), *layout.column_names()}
+        sheet, shares = part_shares(sheet, roles, counts)
         cells = place(sheet.layout.index, sheet.layout.columns, layout, table)
+        truth = table.values[cells]
         if all(dtype.kind == "b" for dtype in sheet.body.dtypes):
-            told = bounds_of_pattern(table.values[cells], sheet.body.to_numpy(dtype=bool))
+            told = bounds_of_pattern(truth, sheet.body.to_numpy(dtype=bool))
+            entries = Entries(*told, unmarked[cells])
         else:
-            told = read_cells(sheet.body, marker, whole=is_whole(table.values))
-        parts.append((cells, *told))
-    return _together(parts, n)
-
-
-def _by_key(published: Any) -> dict[Hashable, Any]:
-    if not is_several(published):
-        return {None: published}
-    return dict(published if isinstance(published, Mapping) else enumerate(published))
-
-
-def _together(parts: list[tuple[Ints, Floats, Floats]], n: int) -> tuple[Floats, Floats, Mask]:
-    """A cell that stands in several frames is known from all of them."""
-    lower, upper, given = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, dtype=bool)
-    for cells, low, high in parts:
-        np.maximum.at(lower, cells, low)
-        np.minimum.at(upper, cells, high)
-        given[cells] = True
-    return lower, upper, given
-
-
-def _read_alone(
-    published: Any, marker: str | None, within: float, margins_name: Any, hierarchies: Any
-) -> tuple[Table, Floats, Floats]:
-    """A table of zeros with the release's structure, and what the release tells of each cell."""
-    sheets = {key: open_sheet(frame) for key, frame in _by_key(published).items()}
-    trees = own_hierarchies(sheets, hierarchies)
-    told = {key: read_cells(sheet.body, marker, whole=False) for key, sheet in sheets.items()}
-    if all(is_whole(side[np.isfinite(side)]) for sides in told.values() for side in sides):
-        told = {key: read_cells(sheet.body, marker, whole=True) for key, sheet in sheets.items()}
-    tables = {}
-    for key, (low, high) in told.items():
-        exact = np.where((low == high) & (not within), low, np.nan)
-        layout, _ = find_structure(sheets[key], exact, margins_name, trees[key])
-        tables[key] = spanned_table(np.zeros(np.prod([len(a) for a in layout.axes])), layout)
-    table = tables[None] if None in tables else Table.link(tables)
-    parts = [(table._layouts[key].cells, *sides) for key, sides in told.items()]
-    lower, upper, _ = _together(parts, len(table))
-    return table, lower - within, upper + within
-
-
-def _audit_alone(
-    table: Table, lower: Floats, upper: Floats, bounds: Any, within: float, warn: bool
-) -> Audit:
-    hidden = (lower < upper) & table.shown
-    if warn and hidden.any() and not table.shown.all():
-        warnings.warn(
-            "The frame omits some totals, so this audit cannot use them. If they are published "
-            "anywhere, add them or pass the original; if not, pass omitted_totals='withheld'.",
-            PrivacyWarning,
-            stacklevel=3,
-        )
-    if bounds is not None and not (isinstance(bounds, (tuple, list)) and len(bounds) == 2):
-        raise ParameterError("Without the original, bounds must be (lower, upper).")
-    least, most = bounds or (None, None)
-    natural = -np.inf if (upper < 0).any() else 0.0
-    floors = [per_cell("bounds", least, len(table), natural)]
-    ceiling = per_cell("bounds", most, len(table), np.inf)
-    figures = np.concatenate([lower, upper])
-    if least is None and natural == 0 and not within and is_whole(figures[np.isfinite(figures)]):
-        # Zeros are taken to be shown, unless no table fits then.
-        floors.insert(0, np.where(hidden & (lower == -np.inf), 1.0, 0.0))
-    high = np.where(lower < upper, np.minimum(upper, ceiling), upper)
-    at = np.flatnonzero(hidden)
-    for floor in floors:
-        low = np.where(lower < upper, np.maximum(lower, floor), lower)
-        ranges = partial(cell_ranges, table.matrix, 0.0, low, high)
-        try:
-            smallest, largest = ranges(at)
-            break
-        except DataError:
-            if floor is floors[-1]:
-                raise
-    protected = np.ones(len(table), dtype=bool)
-    scale = np.abs(figures[np.isfinite(figures)]).max(initial=0.0)
-    protected[at] = largest - smallest > 1e-13 * scale
-    if is_whole(figures[np.isfinite(figures)]):  # one whole number in the interval is as good
-        protected[at] = np.floor(largest + 1e-6) > np.ceil(smallest - 1e-6)
-    known = dict(
-        zip(at.tolist(), zip(smallest.tolist(), largest.tolist(), strict=True), strict=True)
-    )
-    return Audit(table.labels, hidden, protected, hidden, ranges, None, known)
+            entries = read_cells(sheet.body, declared, whole=is_whole(table.values))
+        nil = [t for t in entries.doubts(declared) if not truth[entries.markers == t].any()]
+        reading += [f"{text or 'A blank'!r} stands for 0, as the original shows." for text in nil]
+        parts.append((cells, entries.with_nil(nil)))
+        if within:  # shares of the rounded figures tell nothing new
+            shares = [one for one in shares if not explain(one, entries.lower, entries.upper)]
+        found, notes = explain_shares(shares, sheet, (truth, truth), roles)
+        ratios += [in_cells(one, cells) for one in found]
+        reading += notes
+    return Release.of(parts, n, ratios=ratios, reading=reading)

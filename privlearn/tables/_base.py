@@ -21,6 +21,7 @@ from privlearn.tables._assess import chosen_rules
 from privlearn.tables._memory import Memory
 from privlearn.tables._model.crosstab import as_table
 from privlearn.tables._model.table import Table
+from privlearn.tables._readback import check_release
 from privlearn.tables._rules import rule_name
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class TableResult(ABC):
         table, (lower, upper) = self.table, self._stated()
         hidden = lower < upper
         touched = hidden | (lower != table.values)
+        touched &= ~table.remainders
         how = "hidden to protect them" if hidden.any() or not touched.any() else "changed too"
         cells = (
             f"Of {counted(len(table), 'cell')} with totals, {int(table.sensitive.sum()):,} primary "
@@ -75,6 +77,10 @@ class TableResult(ABC):
         """The least and the greatest figure that stands in each cell's place."""
         figures: Floats = vars(self)["values"]
         return figures, figures
+
+    def _markers(self) -> list[str]:
+        """The texts that stand for hidden cells."""
+        return []
 
     @abstractmethod
     def _publish(self, backend: str | None) -> Any:
@@ -226,8 +232,11 @@ class TableMechanism(TableTransformer, Generic[R]):
             result: R = memory.release(table, settings, solve, random=self._draws_anew())
         else:
             result = memory.describe(table, settings, solve)
+        if result.table.matrix.shape != table.matrix.shape:
+            table = table.without_doubtful_sums()
         audit = replace(result.audit, reading=table.reading, rules=names)
         result = replace(result, table=table, audit=audit)
+        check_release(result, result._publish(self._backend()))
         if release:
             memory.latest = result
         return result

@@ -1,55 +1,160 @@
-"""Reading what a published frame tells of each cell."""
+"""What a published frame tells of each cell, for an audit with or without the original."""
 
 from __future__ import annotations
 
 import math
-import re
-from numbers import Number
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from privlearn._core.arrays import Floats, Ints
+from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word
 from privlearn._core.validation import listing
 from privlearn.exceptions import DataError
+from privlearn.tables._audit import Audit, audit_release
+from privlearn.tables._entries import Entries, Span, span_of
 from privlearn.tables._model.axis import Axis
-from privlearn.tables._model.hierarchy import is_missing
-from privlearn.tables._model.layout import Layout
+from privlearn.tables._model.crosstab import is_several
+from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._model.sheet import Sheet
 from privlearn.tables._model.table import Table
-
-_NUMBER = r"([-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|inf))"
-_EXACT = re.compile(_NUMBER)
-_BRACKETS = re.compile(rf"[\[(]\s*{_NUMBER}\s*[,;]\s*{_NUMBER}\s*[\])]")
-_DASHED = re.compile(rf"{_NUMBER}\s*(?:-|\u2013|to)\s*{_NUMBER}")
-_ONE_SIDED = re.compile(rf"(<=|>=|<|>)\s*{_NUMBER}")
+from privlearn.tables._problem import Problem
+from privlearn.tables._ratios import constrain
+from privlearn.tables._rules import MinFrequency, Rule
+from privlearn.tables._shares import Ratios, Share, explain, split_shares
 
 
-def read_cells(body: pd.DataFrame, marker: str | None, *, whole: bool) -> tuple[Floats, Floats]:
-    """The least and greatest value that each entry allows.
+@dataclass(frozen=True, eq=False, repr=False)
+class Release:
+    """What the frames tell, in cell order: bounds, each cell's marker or None, and ratios.
 
-    An entry is a number, a missing value or marker, an interval such as "[5, 10]" or "5-10", or a
-    limit such as "<5", which means at most 4 if the cells are ``whole``.
+    ``given`` are the cells that have a place in a frame.
     """
-    lower, upper = np.empty((2, *body.shape))
-    for k in range(body.shape[1]):
-        column = body.iloc[:, k]
-        if column.dtype.kind in "iuf":
-            values = column.to_numpy(dtype=np.float64, na_value=np.nan)
-            lower[:, k] = np.where(np.isnan(values), -np.inf, values)
-            upper[:, k] = np.where(np.isnan(values), np.inf, values)
-        else:
-            lower[:, k], upper[:, k] = np.transpose([_entry(x, marker, whole) for x in column])
-    unread = ~(lower <= upper) | (lower == np.inf) | (upper == -np.inf)
-    if unread.any():
-        row, column = np.argwhere(unread)[0]
-        raise DataError(
-            f"{unread.sum()} published cell(s) are not a number, an interval or a marker. The "
-            f"first is at {body.index[row]!r}, {body.columns[column]!r}. Write numbers without "
-            "separators, or give the text of a hidden cell as marker=."
+
+    lower: Floats
+    upper: Floats
+    given: Mask
+    markers: np.ndarray
+    ratios: Sequence[Ratios] = ()
+    reading: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, parts: Sequence[tuple[Ints, Entries]], n: int, **more: Any) -> Release:
+        """A cell that stands in several frames is known from all of them."""
+        lower, upper, given = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, dtype=bool)
+        markers = np.full(n, None, dtype=object)
+        for cells, entries in parts:
+            tighter = ~given[cells] | (entries.upper < upper[cells])
+            markers[cells[tighter]] = entries.markers[tighter]
+            np.maximum.at(lower, cells, entries.lower)
+            np.minimum.at(upper, cells, entries.upper)
+            given[cells] = True
+        return cls(lower, upper, given, markers, **more)
+
+    @property
+    def texts(self) -> list[str]:
+        """The markers in use, the most frequent first."""
+        return list(pd.Series(self.markers).value_counts().index)
+
+    def range_marker(self, marker: str | None) -> tuple[str, Span] | None:
+        """The marker if it states a range, or else one in use for the smallest values."""
+        for text in [*([marker] if marker else []), *self.texts]:
+            span = span_of(text)
+            if span and (text == marker or (span.lower <= 1 and span.upper < math.inf)):
+                return text, span
+        return None
+
+    def bearers(self, span: Span) -> Mask:
+        texts = [text for text in self.texts if span_of(text) == span]
+        return np.asarray(pd.Series(self.markers).isin(texts))
+
+
+def by_key(published: Any) -> dict[Hashable, Any]:
+    if not is_several(published):
+        return {None: published}
+    return dict(published if isinstance(published, Mapping) else enumerate(published))
+
+
+def threshold_of(rules: Sequence[Rule]) -> int:
+    """The least count that no frequency rule finds sensitive, or 0 if there is no such rule."""
+    return max((rule.threshold for rule in rules if isinstance(rule, MinFrequency)), default=0)
+
+
+def part_shares(
+    sheet: Sheet, roles: Mapping[Hashable, str], counts: Collection[str] = ()
+) -> tuple[Sheet, list[Share]]:
+    """The sheet without its percentages and rates, and those."""
+    body, shares = split_shares(sheet.body, roles, counts)
+    if not shares:
+        return sheet, []
+    if body.empty:
+        raise _unexplained(shares[0])
+    layout = replace(sheet.layout, columns=body.columns)
+    if len(body) < len(sheet.body):
+        names = [share.name for share in shares if share.across]
+        layout = replace(layout, index=layout.index[~sheet.body.index.isin(names)])
+    return replace(sheet, body=body, layout=layout), shares
+
+
+def explain_shares(
+    shares: Sequence[Share], sheet: Sheet, cells: tuple[Floats, Floats], roles: Mapping[Any, str]
+) -> tuple[list[Ratios], list[str]]:
+    """What each share is a ratio of, given bounds on the sheet's ``cells``, and sentences on it."""
+    found, reading = [], []
+    for share in shares:
+        ratios = explain(share, *cells)
+        if ratios is not None:
+            lines = sheet.layout.index if share.across else sheet.layout.columns
+            found.append(ratios)
+            reading.append(
+                f"The ratios in {share.name!r} are of the cells of {lines[ratios.line]!r}, and "
+                "were used within their rounding."
+            )
+        elif roles.get(share.name) == "drop":
+            reading.append(f"{share.name!r} was not audited, so it must not be published.")
+        elif not np.isnan(share.least).all():
+            raise _unexplained(share)
+    return found, reading
+
+
+def _unexplained(share: Share) -> DataError:
+    fix = (
+        "Remove them, or put the figures that they come from in the table."
+        if share.across or share.own
+        else f'If it holds cells, give roles={{{share.name!r}: "count"}}; if it will not be '
+        f'published, give roles={{{share.name!r}: "drop"}}.'
+    )
+    return DataError(
+        f"The {'row' if share.across else 'column'} {share.name!r} seems to hold percentages, "
+        "rates or means, and the audit cannot tell how they follow from the cells. They may give "
+        f"hidden cells away, so there is no verdict. {fix}"
+    )
+
+
+def audit_with_ratios(
+    labels: pd.Index,
+    problem: Problem,
+    lower: Floats,
+    upper: Floats,
+    ratios: Sequence[Ratios],
+    **options: Any,
+) -> Audit:
+    """Audit a release that also shows ``ratios`` of the true values."""
+    values = problem.values
+    if ratios and ((lower <= values) & (values <= upper)).all():
+        known = np.where(
+            lower < upper,
+            [np.maximum(lower, problem.lower), np.minimum(upper, problem.upper)],
+            values,
         )
-    return lower, upper
+        system = constrain(problem.matrix, problem.rhs, *known, ratios, whole=is_whole(values))
+        problem, hidden = system.extend(problem), lower < upper
+        found = audit_release(labels, problem, system.lower, system.upper, **options)
+        return replace(found, hidden=hidden, _listed=found._listed | (hidden & ~found.hidden))
+    return audit_release(labels, problem, lower, upper, **options)
 
 
 def place(index: pd.Index, columns: pd.Index, layout: Layout, table: Table) -> Ints:
@@ -98,24 +203,3 @@ def _lines(labels: pd.Index, axes: tuple[Axis, ...]) -> Ints:
             )
         lines = lines * len(axis) + line
     return lines
-
-
-def _entry(entry: Any, marker: str | None, whole: bool) -> tuple[float, float]:
-    if isinstance(entry, pd.Interval):
-        return entry.left, entry.right
-    if is_missing(entry):
-        return -math.inf, math.inf
-    if isinstance(entry, Number) and not isinstance(entry, (bool, complex)):
-        return float(entry), float(entry)  # type: ignore[arg-type]
-    if not isinstance(entry, str):
-        return math.nan, math.nan
-    text = entry.strip().lower().replace("\u2264", "<=").replace("\u2265", ">=")
-    if match := _BRACKETS.fullmatch(text) or _EXACT.fullmatch(text) or _DASHED.fullmatch(text):
-        if entry != marker or match.re is not _EXACT:
-            return float(match.groups()[0]), float(match.groups()[-1])
-    elif match := _ONE_SIDED.fullmatch(text):
-        sign, limit = match[1], float(match[2])
-        step = whole and "=" not in sign and limit.is_integer()
-        return (-math.inf, limit - step) if "<" in sign else (limit + step, math.inf)
-    hidden = not re.search(r"\d", text) if marker is None else entry.strip() in (marker.strip(), "")
-    return (-math.inf, math.inf) if hidden else (math.nan, math.nan)

@@ -18,8 +18,8 @@ from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._rules import MinFrequency
 
 _OPTIMAL_PATTERN = (
-    "An attacker who knows the rules, and that the release is the cheapest one, can rule out "
-    "tables that the audit allows, and so learn more than it shows."
+    "An attacker who reruns the method on each table that fits the release can rule out those "
+    "that give another pattern, and so narrow some cells further, at times to their value."
 )
 _SHOWN = (
     "Labels and empty cells are shown as they are. A row whose members all fall in one column "
@@ -28,6 +28,10 @@ _SHOWN = (
 _COUNTS = (
     "Each count is taken to be that many contributors. If the cells are sums of a magnitude, or "
     "one contributor has several rows, use Tabulator with values or contributor."
+)
+_RANGED = (
+    " A cell marked {!r} is known to be in that range. It can have any value there that the "
+    "markers alone allow, and always more than one."
 )
 _INSIDERS = {
     True: " Where contributors are known, this holds against a cell's only contributor too, "
@@ -51,7 +55,8 @@ class SuppressionResult(TableResult):
     suppressed : array
         The cells that are not shown exactly, sensitive ones included.
     lower, upper : arrays
-        What the release tells of each cell. A hidden cell's are infinite.
+        What the release tells of each cell. A hidden cell's are infinite, unless its marker
+        states a range.
     cost : float
         The weights of the hidden cells that are not sensitive; or, for partial suppression, the
         weighted widths of the intervals before they are widened to the grid.
@@ -70,6 +75,7 @@ class SuppressionResult(TableResult):
     published_cost: float
     marker: str | None
     singletons: bool | str
+    secondary_marker: str | None = None
 
     @property
     def suppressed(self) -> Mask:
@@ -85,7 +91,7 @@ class SuppressionResult(TableResult):
             "protects a sensitive cell": hidden,
             "must be published": table.must_publish,
             "empty": empty_cells(table),
-            "a total that the frame omits": ~table.shown,
+            "a total that the frame omits": table.omitted,
         }
         reason = np.select(list(reasons.values()), list(reasons), "safe")
         frame = pd.DataFrame({"value": table.values}, index=table.labels)
@@ -112,7 +118,7 @@ class SuppressionResult(TableResult):
             Figure("sensitive cells exposed", 0, before=primary),
             Figure("primary cells", primary),
             *(Figure(f"primary: {why}", int(n)) for why, n in zip(*reasons, strict=True)),
-            Figure("secondary cells", int(hidden.sum()) - primary),
+            Figure("secondary cells", int((hidden & ~table.sensitive & ~table.remainders).sum())),
             Figure("cost", self.cost, note="before widening to the grid" if partial else ""),
             *([Figure("published cost", self.published_cost)] if partial else []),
             Figure("lower bound", self.lower_bound, note="no safe release costs less"),
@@ -125,12 +131,13 @@ class SuppressionResult(TableResult):
             limits.append(
                 "A cell's only contributor knows that cell, and may learn others from it."
             )
+        ranged = "" if self.secondary_marker is None else _RANGED.format(self.marker)
         names = [str(name) for name in table.labels.names if name is not None]
         return Report(
             f"{self.method.capitalize()} cell suppression",
             "From the published figures and every sum of the table, nobody can narrow a sensitive "
-            f"cell past its protection levels.{_INSIDERS[self.singletons]} An independent audit "
-            "has checked this release.",
+            f"cell past its protection levels.{_INSIDERS[self.singletons]}{ranged} An independent "
+            "audit has checked this release as it is published.",
             figures=tuple(figures),
             not_covered=tuple(limits),
             warnings=(*self._cautions(), *self._remarks()),
@@ -141,20 +148,27 @@ class SuppressionResult(TableResult):
     def _stated(self) -> tuple[Floats, Floats]:
         return self.lower, self.upper
 
+    def _markers(self) -> list[str]:
+        texts = (self.marker, self.secondary_marker)
+        return [text for text in texts if text is not None and self.method == "complete"]
+
     def _publish(self, backend: str | None) -> Any:
         hidden = self.suppressed
         if self.method == "complete" and self.marker is None:
             return self.table.to_frame(hidden=hidden, backend=backend)
-        text = np.array([_spell(value) for value in self.lower.tolist()], dtype=object)
-        for cell in np.flatnonzero(hidden):
-            text[cell] = f"[{text[cell]}, {_spell(self.upper[cell])}]"
+        distinct, codes = np.unique(self.lower, return_inverse=True)
+        text = np.array([_spell(value) for value in distinct.tolist()], dtype=object)[codes]
         if self.method == "complete":
-            text[hidden] = self.marker
+            text[hidden] = self._markers()[-1]
+            text[hidden & (np.isfinite(self.lower) | np.isfinite(self.upper))] = self.marker
+        else:
+            for cell in np.flatnonzero(hidden):
+                text[cell] = f"[{text[cell]}, {_spell(self.upper[cell])}]"
         return self.table.to_frame(text, backend=backend)
 
     def _cautions(self) -> list[str]:
         """What the user must act on for the guarantee to hold."""
-        withheld = self.suppressed & ~self.table.shown
+        withheld = self.suppressed & self.table.omitted
         groups = group_disclosure(self.table, ~self.suppressed)
         if not withheld.any():
             return groups

@@ -12,13 +12,17 @@ import numpy as np
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
+from privlearn.exceptions import InfeasibleError, PrivacyWarning, TimeLimitError
 from privlearn.tables._assess import assess, weigh
 from privlearn.tables._audit import audit_release, bounds_of_pattern
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._base import TableMechanism, check_search_settings
+from privlearn.tables._entries import span_of
+from privlearn.tables._markers import SECONDARY_MARKER, check_own_markers, choose_bearers
+from privlearn.tables._model.layout import is_whole
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
+from privlearn.tables._readback import stated_in_labels
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 
@@ -60,7 +64,11 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         For partial suppression, the step that intervals are widened to. By default each interval
         gets a round step that suits its width.
     marker : str, optional
-        The text of a hidden cell, such as ``"x"``. By default it is a missing value.
+        The text of a hidden cell, such as ``"x"``. By default it is a missing value. A marker that
+        states a range, such as ``"<5"``, goes only on cells in that range. Such a cell cannot seem
+        to be outside it, so it is kept free to have any value within.
+    secondary_marker : str, optional
+        Beside a marker that states a range, the text of the other hidden cells: by default "x".
     margins_name : hashable, None or False
         The label of a crosstab's totals. None recognises them, and False says there are none.
     hierarchies : dict, optional
@@ -96,6 +104,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         singletons: bool | str = True,
         grid: float | None = None,
         marker: str | None = None,
+        secondary_marker: str | None = None,
         margins_name: Any = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
         roles: Mapping[Hashable, str] | None = None,
@@ -112,6 +121,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         self.singletons = singletons
         self.grid = grid
         self.marker = marker
+        self.secondary_marker = secondary_marker
         self.margins_name = margins_name
         self.hierarchies = hierarchies
         self.roles = roles
@@ -122,8 +132,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         check_search_settings(self.singletons, self.progress, self.time_limit)
         if self.grid is not None:
             check_number("grid", self.grid, above=0)
-        if self.marker is not None and not isinstance(self.marker, str):
-            raise ParameterError("marker must be text, such as 'x', or None for a missing value.")
+        check_own_markers(self.marker, self.secondary_marker)
         assessed = assess(
             table,
             rules=self.rules,
@@ -136,8 +145,30 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
 
     def _solve(self, table: Table) -> SuppressionResult:
         deadline = Deadline(self.time_limit)
+        try:
+            return self._suppress(table, deadline)
+        except InfeasibleError:
+            if (plainer := table.without_doubtful_sums()) is table:
+                raise
+        result = self._suppress(plainer, deadline)
+        warnings.warn(
+            "No release is safe if every line that adds up is a total. Those that may do so by "
+            "chance were taken for ordinary categories: check that they are.",
+            PrivacyWarning,
+            stacklevel=5,
+        )
+        return result
+
+    def _suppress(self, table: Table, deadline: Deadline) -> SuppressionResult:
         problem = table.to_problem(singletons=self.singletons)
         _check_attainable(table, problem)
+        span = span_of(self.marker) if self.method == "complete" else None
+        if span is not None:
+            problem, marked = choose_bearers(table, span, self.singletons, deadline)
+        stated = stated_in_labels(table)
+        if (clash := stated & problem.sensitive).any():
+            raise _infeasible(table, clash, "while a label states it. Take 'n=' out of the labels.")
+        problem = replace(problem, must_publish=problem.must_publish | stated)
         problem, found = self._search_with_margins(table, problem, deadline)
         if self.method == "partial":
             lower, upper, published_cost = found.lower, found.upper, found.published_cost
@@ -145,6 +176,12 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         else:
             lower, upper = bounds_of_pattern(table.values, found.suppressed)
             published_cost, hints = found.cost, found.witnesses
+        secondary_marker = None
+        if span is not None:
+            marked &= found.suppressed
+            lower[marked], upper[marked] = span.bounds(is_whole(table.values))
+            given = self.secondary_marker
+            secondary_marker = SECONDARY_MARKER if given is None else given
         audit = audit_release(table.labels, problem, lower, upper, hints=hints)
         audit._require_safe()
         result = SuppressionResult(
@@ -158,22 +195,23 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             upper=_frozen(upper),
             published_cost=float(published_cost),
             marker=self.marker,
+            secondary_marker=secondary_marker,
             singletons=self.singletons,
         )
         for message in result._cautions():
-            warnings.warn(message, PrivacyWarning, stacklevel=5)
+            warnings.warn(message, PrivacyWarning, stacklevel=6)
         return result
 
     def _search_with_margins(
         self, table: Table, problem: Problem, deadline: Deadline
     ) -> tuple[Problem, Any]:
         """Search with the totals that the frame omits taken as public, if that can succeed."""
-        strict = replace(problem, must_publish=problem.must_publish | ~table.shown)
+        strict = replace(problem, must_publish=problem.must_publish | table.omitted)
         try:
             return strict, self._search(strict, deadline)
         except InfeasibleError as error:
             cells = getattr(error, "cells", np.flatnonzero(problem.sensitive))
-        if not table.shown.all():
+        if table.omitted.any():
             utmost = audit_bounds(problem, *bounds_of_pattern(table.values, ~problem.must_publish))
             if utmost.safe:
                 return problem, self._search(problem, deadline)

@@ -107,7 +107,7 @@ def test_audit_finds_a_small_count_that_is_shown(run):
         ("suppress table.csv --cell North,a --protection 9:9 -o out.csv", 4, "cannot be protected"),
         ("round table.csv --base 0 -o out.csv", 2, "--base"),
         ("audit table.csv --rows region", 2, "--original"),
-        ("audit table.csv --min-frequency 3", 2, "original"),
+        ("audit table.csv --p-percent 10", 2, "original"),
         ("audit table.csv --report r.pdf", 2, "End it in"),
         ("audit wrong.csv --original people.csv", 3, "not a"),
     ],

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.validation import check_choice
+from privlearn.tables._model.shares import own_parts
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Attacker, Problem
 
@@ -108,7 +109,7 @@ def _sole_contributors(table: Table, problem: Problem, *, exact: bool) -> list[A
     # No release can make a contributor believe that a total is less than their own part of it.
     # Against them, such a total keeps its upper and sliding levels.
     room = values - implied_floor(table)
-    parts = _own_parts(table, room, alone, owner).tocoo()
+    parts = own_parts(table, room, alone, owner).tocoo()
     short = problem.lpl[parts.col] > room[parts.col] - parts.data
     short &= ~np.isin(parts.col, alone)
     sensitive = np.flatnonzero(problem.sensitive)
@@ -144,17 +145,3 @@ def _owners(table: Table, alone: Ints) -> Ints:
         return np.arange(len(alone))
     component = connected_components(graph, directed=False)[1][: len(alone)]
     return np.unique(component, return_inverse=True)[1]
-
-
-def _own_parts(table: Table, amounts: Floats, alone: Ints, owner: Ints) -> sparse.csr_array:
-    """For each contributor and cell, the ``amounts`` in it of the cells where they are alone."""
-    parts, totals = _parts_and_totals(table)
-    up = sparse.csr_array(parts.T @ totals)
-    finest = np.diff(sparse.csc_array(up[alone][:, alone]).indptr) == 0
-    cells = alone[finest]
-    start = (np.ones(len(cells), dtype=bool), (np.arange(len(cells)), cells))
-    reached = sparse.csr_array(start, shape=(len(cells), len(table)))
-    while (further := reached + reached @ up).nnz > reached.nnz:
-        reached = further
-    shares = (amounts[cells], (owner[finest], np.arange(len(cells))))
-    return sparse.csr_array(shares, shape=(owner.max() + 1, len(cells))) @ reached

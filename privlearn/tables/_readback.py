@@ -1,0 +1,108 @@
+"""The last check of every table protector: what the published frame itself tells."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from privlearn._core.arrays import Floats, Ints, Mask
+from privlearn.exceptions import AuditError, DataError
+from privlearn.tables._audit import audit_release
+from privlearn.tables._entries import read_cells
+from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._model.sheet import open_sheet
+from privlearn.tables._model.table import Table
+from privlearn.tables._ratios import in_cells
+from privlearn.tables._releases import audit_with_ratios, by_key
+from privlearn.tables._shares import Ratios, explain, is_share_name, read_share
+
+if TYPE_CHECKING:
+    from privlearn.tables._base import TableResult
+
+_SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
+
+
+def check_release(result: TableResult, published: Any) -> None:
+    """Read ``published`` back as a recipient would, and raise unless what it tells is safe.
+
+    If it tells no more than the result's audit assumed, that audit stands, so the check takes
+    linear time. Otherwise the audit is run again on what was read.
+    """
+    table, verdict = result.table, result.audit._verdict
+    assert verdict is not None
+    stated_lower, stated_upper = result._stated()
+    lower, upper = verdict.lower.copy(), verdict.upper.copy()
+    frames, whole = by_key(published), is_whole(table.values)
+    for key, layout in table._frames().items():
+        body = open_sheet(frames[key], like=layout).body
+        if body.shape[0] != layout.cells.shape[0] or body.shape[1] < layout.cells.shape[1]:
+            raise AuditError("The release is not laid out like its table, and was withheld.")
+        cells = layout.cells
+        read = read_cells(body.iloc[:, -cells.shape[1] :], result._markers(), whole=whole)
+        more = (read.lower > stated_lower[cells]) | (read.upper < stated_upper[cells])
+        lower[cells[more]], upper[cells[more]] = read.lower[more], read.upper[more]
+    if (lower != verdict.lower).any() or (upper != verdict.upper).any():
+        audit_release(table.labels, verdict.problem, lower, upper)._require_safe()
+    given = stated_in_labels(table) & (lower < upper)
+    ratios = [ratios for layout in table._frames().values() for ratios in _ratios(table, layout)]
+    if given.any() or ratios:
+        lower, upper = np.where(given, table.values, [lower, upper])
+        found = audit_with_ratios(table.labels, verdict.problem, lower, upper, ratios)
+        if not found.safe:
+            raise DataError(
+                "Figures in the labels undo the protection, so the release was withheld. "
+                f"{' '.join(found.problems)} Take sizes such as 'n=' out of the labels, and leave "
+                'out a column of shares or totals with roles={column: "drop"}.'
+            )
+
+
+def stated_in_labels(table: Table) -> Mask:
+    """The cells that a label gives, as "Treated (n=67)" gives its total."""
+    stated = np.zeros(len(table), dtype=bool)
+    terms = None
+    for layout in table._layouts.values():
+        for labels, lines in ((layout.index, layout.cells), (layout.columns, layout.cells.T)):
+            sizes = sizes_in_labels(labels)
+            for size in np.unique(sizes[~np.isnan(sizes)]):
+                terms = abs(table.matrix) if terms is None else terms
+                line = np.zeros(len(table))
+                line[lines[sizes == size]] = 1
+                near = (line > 0) | (~table.shown & (terms.T @ (terms @ line) > 0))
+                stated |= near & (table.values == size)
+    return stated
+
+
+def sizes_in_labels(labels: pd.Index) -> Floats:
+    """The number after "n=" in each label, or NaN."""
+    sizes = np.full(len(labels), np.nan)
+    for level in range(labels.nlevels):
+        codes, distinct = pd.factorize(labels.get_level_values(level))
+        for code, label in enumerate(distinct.tolist()):
+            if isinstance(label, str) and "=" in label and (match := _SIZE.search(label)):
+                sizes[codes == code] = float(re.sub(r"\D", "", match[1]))
+    return sizes
+
+
+def _ratios(table: Table, layout: Layout) -> Iterator[Ratios]:
+    """The columns of labels that are in truth shares of the cells, or copies of them."""
+    values = table.values[layout.cells]
+    for level in range(1, layout.index.nlevels):
+        labels = layout.index.get_level_values(level)
+        first = labels[:3].tolist()
+        if not any(re.fullmatch(r"[\d.,]+\s*%?", str(label)) for label in first):
+            continue
+        share = read_share(labels.name, labels.tolist(), 0)
+        rows: Ints = np.flatnonzero(share.least == share.most)
+        figures = share.least[rows]
+        if len(np.unique(figures)) < 2:
+            continue
+        for line in np.flatnonzero((values[rows] == figures[:, None]).all(axis=0)):
+            top = layout.cells[rows, line]
+            yield Ratios(top, top[:, None][:, :0], figures, figures, 1.0, int(line), (1.0, 1.0))
+        shaped = is_share_name(labels.name) or "%" in str(first) or not is_whole(figures)
+        if shaped and (ratios := explain(share, values, values)) is not None:
+            yield in_cells(ratios, layout.cells)
