@@ -17,6 +17,8 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 FILE = click.Path(exists=True, dir_okay=False)
 POSITIVE = click.FloatRange(min=0, min_open=True)
 COUNT = click.IntRange(min=1)
+NEIGHBOURS = click.Choice(["replace", "add_remove"])
+LAYOUT = "How the table is laid out"
 
 option = partial(click.option, cls=Option)
 _reading = partial(option, section="Reading the file (worked out from it by default)")
@@ -111,6 +113,14 @@ def stated(given: dict[str, Any]) -> dict[str, Any]:
     return take(dict(given), *given)
 
 
+def settle_totals(given: dict[str, Any]) -> None:
+    """Turn ``--no-totals`` into the library's parameter."""
+    if given.pop("no_totals"):
+        if given["margins_name"] is not None:
+            raise click.UsageError("Give --totals or --no-totals, not both.")
+        given["margins_name"] = False
+
+
 ANY_FILE = (
     *("separator", "decimal", "encoding", "sheet", "hidden"),
     *("header_row", "first_row", "footer_rows", "line_breaks"),
@@ -165,6 +175,21 @@ tables = together(
         "--empty-cells",
         type=click.Choice(["auto", "zero"]),
         help="zero reads a crosstab's empty cells as 0, even where no total confirms it.",
+    ),
+)
+totals = together(
+    option(
+        "--totals",
+        "margins_name",
+        metavar="LABEL",
+        section=LAYOUT,
+        help="The label of the totals.  [default: recognised]",
+    ),
+    option(
+        "--no-totals",
+        is_flag=True,
+        section=LAYOUT,
+        help="The table has no totals, or is to show none.",
     ),
 )
 microdata = _reading(

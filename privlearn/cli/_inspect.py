@@ -7,8 +7,10 @@ import inspect
 import click
 
 from privlearn.cli._command import Command
-from privlearn.cli._flags import POSITIVE, option
+from privlearn.cli._flags import NEIGHBOURS, POSITIVE, option
 from privlearn.cli._run import open_ledger
+
+_CHANGES = {"replace": "one person's data replaced", "add_remove": "one person added or removed"}
 
 
 @click.command("list", cls=Command, short_help="List the mechanisms, plugins included.")
@@ -42,7 +44,13 @@ def list_command(name: str | None) -> None:
     metavar="NUMBER",
     help="Its total delta, which Gaussian releases need.  [default: 0]",
 )
-def ledger(file: str, epsilon: float | None, delta: float | None) -> None:
+@option(
+    "--neighbours",
+    type=NEIGHBOURS,
+    help="What the budget hides: a person's data replaced, or a person added or removed.  "
+    "[default: replace, once a release needs it]",
+)
+def ledger(file: str, epsilon: float | None, delta: float | None, neighbours: str | None) -> None:
     """Show the budget in FILE and the releases charged to it, or start it with --epsilon.
 
     A budget cannot be changed later.
@@ -53,10 +61,15 @@ def ledger(file: str, epsilon: float | None, delta: float | None) -> None:
     """
     from privlearn.noise import Ledger
 
-    if epsilon is None and delta is not None:
-        raise click.UsageError("--delta goes with --epsilon, when a ledger is started.")
-    book = open_ledger(file) if epsilon is None else Ledger(file, epsilon, delta=delta or 0.0)
+    if epsilon is not None:
+        book = Ledger(file, epsilon, delta=delta or 0.0, neighbours=neighbours)
+    elif delta is None and neighbours is None:
+        book = open_ledger(file)
+    else:
+        raise click.UsageError("--delta and --neighbours go with --epsilon, to start a ledger.")
     for title, budget in (("Budget", book), ("Spent", book.spent), ("Left", book.remaining)):
         click.echo(f"{title + ':':<7} epsilon {budget.epsilon:g}, delta {budget.delta:g}")
-    for time, label, cost, slack in book.history().itertuples(index=False):
-        click.echo(f"{time:%Y-%m-%d %H:%M} UTC  epsilon {cost:g}, delta {slack:g}  {label}")
+    click.echo(f"These hold for {_CHANGES[book.neighbours]}.")
+    for time, label, cost, slack, own in book.history().itertuples(index=False):
+        other = f" (for {_CHANGES[own]})" if own in set(_CHANGES) - {book.neighbours} else ""
+        click.echo(f"{time:%Y-%m-%d %H:%M} UTC  epsilon {cost:g}, delta {slack:g}  {label}{other}")

@@ -60,6 +60,12 @@ _noise = _flags.together(
         help="Noise a crosstab instead of records: the most that one person can change it.",
     ),
     option(
+        "--neighbours",
+        type=_flags.NEIGHBOURS,
+        help="Which change of one person --sensitivity is for.  [default: add_remove]",
+    ),
+    _flags.totals,
+    option(
         "--public-labels",
         is_flag=True,
         default=None,
@@ -191,6 +197,7 @@ def _add_noise(name: str, path: str, given: dict[str, Any]) -> None:
         raise click.UsageError("--keep and --clip are for records, and go with --bounds.")
     if bounds is not None:
         given["infer"] = False  # no record may change how another is read
+    _flags.settle_totals(given)
     run = Run(path, given, [given["ledger"]])
     if given["ledger"] is not None:
         given["ledger"] = open_ledger(given["ledger"])

@@ -52,7 +52,7 @@ class Source:
                 "its variables as index= and columns=. If it is a crosstab, give its separator=."
             )
         _refuse(self._records, "a crosstab")
-        release = {"published": True, "markers": self._markers} if published else {}
+        release: dict[str, Any] = {"published": True, "markers": self._markers} if published else {}
         return read_table(self.path, roles=roles, **release, **self._any_file, **self._tables)
 
     def release_of(self, path: str, label_columns: int, roles: Any) -> Any:

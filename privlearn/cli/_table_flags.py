@@ -17,7 +17,6 @@ TABULATOR = (
     *("index", "columns", "values", "frequency", "contributor", "distinct", "weight"),
     *("nested_in", "categories", "signed", "dropna"),
 )
-_LAYOUT = "How the table is laid out"
 
 _tabulating = partial(option, section=_TABULATING)
 _rule = partial(option, section=_RULES)
@@ -107,7 +106,7 @@ table = _flags.together(
         "roles",
         value=str,
         metavar="COLUMN=ROLE",
-        section=_LAYOUT,
+        section=_flags.LAYOUT,
         help="What a crosstab's column or row is: count, label (published as it is), drop, or "
         "'part of COLUMN'. Repeatable.",
     ),
@@ -116,22 +115,10 @@ table = _flags.together(
         "hierarchies",
         value=str,
         metavar="VARIABLE=FILE",
-        section=_LAYOUT,
+        section=_flags.LAYOUT,
         help="The subtotals of a variable, from a .csv or .hrc file. Repeatable.",
     ),
-    option(
-        "--totals",
-        "margins_name",
-        metavar="LABEL",
-        section=_LAYOUT,
-        help="The label of the totals.  [default: recognised]",
-    ),
-    option(
-        "--no-totals",
-        is_flag=True,
-        section=_LAYOUT,
-        help="The table has no totals, or is to show none.",
-    ),
+    _flags.totals,
 )
 reading = _flags.together(_flags.any_file, _flags.tables, _flags.records, _flags.microdata)
 
@@ -177,7 +164,4 @@ def settle(given: dict[str, Any]) -> None:
         rules.append({"name": "zero", "level": level})
     given["rules"] = rules or None
     given["sensitive"] = [tuple(_flags.split(cell)) for cell in given.pop("cell")] or None
-    if given.pop("no_totals"):
-        if given["margins_name"] is not None:
-            raise click.UsageError("Give --totals or --no-totals, not both.")
-        given["margins_name"] = False
+    _flags.settle_totals(given)

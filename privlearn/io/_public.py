@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -61,12 +61,14 @@ def _types_for(step: Any) -> dict[str, str] | None:
 def _names(columns: Any) -> list[str] | None:
     if isinstance(columns, str):
         return [columns]
-    names = [name for name in columns if name is not None] if hasattr(columns, "__iter__") else [0]
+    if not isinstance(columns, Iterable):
+        return None
+    names = [name for name in columns if name is not None]
     return names if all(isinstance(name, str) for name in names) else None
 
 
 def _type_of(codes: Any) -> str:
-    given = [code for code in codes if code is not None] if hasattr(codes, "__iter__") else []
+    given = [code for code in codes if code is not None] if isinstance(codes, Iterable) else []
     for kind, name in ((bool, "boolean"), (Integral, "integer"), (Real, "number")):
         if given and all(isinstance(code, kind) for code in given):
             return name
