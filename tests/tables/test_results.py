@@ -103,3 +103,17 @@ def test_many_such_lines_give_one_short_warning():
     with pytest.warns(PrivacyWarning, match="200 cells hold.*and 197 more") as caught:
         CellSuppressor().protect(table)
     assert len(caught) == 1
+
+
+def test_a_reader_who_reruns_the_method_learns_more_than_the_audit_shows():
+    """The limit that the docs and the report state."""
+    table = pd.DataFrame([[89, 64, 105, 75], [43, 11, 26, 39], [38, 4, 73, 161], [137, 4, 36, 0]])
+    result = CellSuppressor().protect(table)
+    hidden = result.published.isna()
+    move = np.zeros((4, 4), dtype=int)
+    move[hidden.to_numpy()] = [1, -1, -1, 1]
+    assert result.audit.interval((2, 1)) == (1, 7)
+    fitting = [table + step * move for step in range(-3, 4)]
+    alike = [one for one in fitting if CellSuppressor().transform(one).isna().equals(hidden)]
+    assert [one.iloc[2, 1] for one in alike] == [4]
+    assert any("reruns the method" in limit for limit in result.report().not_covered)
