@@ -10,7 +10,7 @@ from privlearn.exceptions import FileFormatError
 from privlearn.io._grid import Grid, Row
 from privlearn.io._header import are_labels, is_flagged_value
 from privlearn.io._options import Options, caution
-from privlearn.io._spelling import as_label, is_figure, is_marker, is_number
+from privlearn.io._spelling import as_label, is_figure, is_marker, is_number, is_year
 from privlearn.io._stacking import check_not_stacked, first_unexplained_repeat
 
 Label = tuple[str, ...]
@@ -57,7 +57,8 @@ def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, options: Opti
         open_ended = len(set(layout.rows)) < len(layout.rows) or any(
             not row.cells[0] or not any(row.cells[n:]) for row in layout.body
         )
-        open_ended = open_ended or _has_sublabels(layout.body, n)
+        years = all(is_year(row.cells[0]) for row in layout.body)
+        open_ended = open_ended or years or _has_sublabels(layout.body, n)
         if n_labels is None and open_ended and _is_worded(layout.body, n):
             continue
         check_not_stacked(grid, layout.head, layout.body, n, options.footer_rows is None)
@@ -140,10 +141,10 @@ def _continues(head: list[Row], row: Row, n: int) -> bool:
         return False
     if not numbers:
         # Under a complete header, a row with a label of its own is data, however it is spelled.
-        lettered = not any(head[-1].cells[:n]) and not re.search(r"\d", "".join(cells))
         named = len(words) > 1 and not all(map(is_marker, words))
         hidden = any(row.cells[:n]) and all(map(_is_sign, filter(None, cells)))
-        return (named and (lettered or not any(row.cells[:n]))) or (
+        over = not all(head[-1].cells[n:]) and not re.search(r"\d", "".join(cells))
+        return (named and (over or not any(row.cells[:n]))) or (
             unclear and not hidden and any(cells)
         )
     distinct = sorted(set(numbers), key=numbers.index)

@@ -15,6 +15,7 @@ import pyarrow as pa
 from privlearn._core.progress import progress_bar
 from privlearn._core.validation import check_choice, check_integer, counted, listing, suggestion
 from privlearn.exceptions import FileFormatError, ParameterError
+from privlearn.io._arrow import is_text
 from privlearn.io._columns import TYPES
 from privlearn.io._delimited import DelimitedGrid
 from privlearn.io._excel import ExcelGrid
@@ -185,6 +186,8 @@ class RecordFile:
                 column = column.cast(column.type.value_type)
             nullable = _nullable if name in self._source.with_gaps else None
             columns[name] = column.to_pandas(types_mapper=nullable)
+            if is_text(column.type) and column.null_count == len(column):
+                columns[name] = columns[name].astype(pa.chunked_array([[""]]).to_pandas().dtype)
         frame = pd.DataFrame(columns, copy=False)
         frame.index = pd.RangeIndex(start, start + len(values))
         return frame

@@ -46,8 +46,9 @@ _FLAG = r"(?:[*†‡§#!%‰$€£¥¹²³⁰-ⁿªºᵃ-ᶻ]+|[(\[][^()\[\]]*[
 _ANNOTATED = re.compile(
     rf"[*~≈$€£¥(\[]{{0,3}} ?[-+]?\d(?:[\d.,' ]*\d)?[)\]]?(?:[ ,;/]{{0,3}}{_FLAG}){{0,3}}"
 )
+_FRACTION = re.compile(r"(?!0\d)\d+ ?(?:/|of) ?(?!(?:19|20)\d\d)\d+(?: ?\(.*\))?")
 _MARKER = re.compile(
-    r"\W+|[\[(<>≤≥].*|[a-z]|x+|n[./]?[ap]\.?|nil|supp\w*\.?|redacted|hidden|"
+    r"\W+|[\[(<>≤≥].*|[csd]|x+|n[./]?[ap]\.?|nil|supp\w*\.?|redacted|hidden|"
     r"conf\w*\.?|\d+ ?(?:-|to) ?\d+",
     re.IGNORECASE,
 )
@@ -71,7 +72,8 @@ def is_number(text: str) -> bool:
 
 def is_annotated(text: str) -> bool:
     """Whether ``text`` is a number with a flag, unit or percentage, as in "2*" or "3 (7%)"."""
-    return bool(_ANNOTATED.fullmatch(text.translate(_FIGURES))) and not is_number(text)
+    text = text.translate(_FIGURES)
+    return bool(_ANNOTATED.fullmatch(text) or _FRACTION.fullmatch(text)) and not is_number(text)
 
 
 def is_figure(text: str) -> bool:

@@ -47,16 +47,15 @@ def check_not_stacked(grid: Grid, head: list[Row], body: list[Row], n: int, unas
         numbers = [cell for cell in cells if is_number(cell)]
         years = len(numbers) > 1 and all(map(is_year, numbers))
         runs = are_labels(numbers) and len(numbers) + len(worded) == len(cells)
-        close = years and float(numbers[-1]) - float(numbers[0]) in (
-            len(numbers) - 1,
-            1 - len(numbers),
-        )
+        large = any(_rough_number(cell) > 1000 for cell in above.cells[n:])
+        steps = {int(b) - int(a) for a, b in pairwise(numbers)} if years else set()
+        close = steps in ({1}, {-1}) and (len(numbers) > 2 or not large)
         numbered = any(is_number(cell) for top in head for cell in top.cells[n:])
         repeated = any(top.cells[n:] == row.cells[n:] for top in head)
         if (
             (repeated and (worded or (unasked and (apart or years))))
             or (len(set(worded)) == len(cells) and (len(cells) > 1 or apart) and (apart or unasked))
-            or (unasked and runs and years and (apart or (close and len(numbers) > 2)))
+            or (unasked and runs and years and (apart or close))
             or (unasked and runs and apart and numbered and len(numbers) > 2)
         ):
             raise grid.error(row.line, SECOND_TABLE)

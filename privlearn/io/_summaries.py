@@ -37,7 +37,9 @@ _OTHER_WORD = re.compile(
 
 def is_marked(row: Row, others: Sequence[Row]) -> bool:
     """Whether a row of figures has the label of a summary, or lacks the text of the ``others``."""
-    return any(map(is_number, row.cells)) and (_is_named(row) or _is_hollow(row, others))
+    category = any(set(_words(row)).intersection(other.cells) for other in others)
+    named = _is_named(row) and not category  # "Average" may be a rating
+    return any(map(is_number, row.cells)) and (named or _is_hollow(row, others))
 
 
 def looks_like_summary(row: Row, others: Sequence[Row]) -> bool:
@@ -175,7 +177,9 @@ def _is_summary(
         return True
     if all("sum" in names for names in odds.values()) and (named or (hollow and not _words(row))):
         return True
-    chances = [max(names.get("sum", 1), names.get("mean", 1)) for names in agreeing]
+    # One record often is the median, so that takes several columns to show.
+    kinds = ("sum", "mean", "median") if hollow and len(agreeing) > 1 else ("sum", "mean")
+    chances = [max(names.get(kind, 1) for kind in kinds) for names in agreeing]
     needed = _ODDS / (1000 if named else 100 if hollow else 1)
     return math.prod(chances) >= (needed if everywhere else needed * 100)
 
@@ -192,8 +196,10 @@ def _agreements(cell: str, mark: str, found: dict[str, float]) -> dict[str, floa
         for name, figure in found.items()
         if name != "nonzero" and abs(figure - value) <= unit * 0.500001
     }
-    if "mean" in odds:
-        odds["mean"] = max(2.5 * found["sd"] / unit, 1.0)
+    while value and not round(value / unit) % 10:  # round figures agree more easily
+        unit *= 10
+    for name in odds.keys() & {"mean", "median"}:
+        odds[name] = max(2.5 * found["sd"] / unit, 1.0)
     if "sum" in odds and found["nonzero"] < 2:
         del odds["sum"]
     elif "sum" in odds:
@@ -210,7 +216,8 @@ def _words(row: Row) -> list[str]:
 
 
 def _is_named(row: Row) -> bool:
-    return any(_PLAIN_WORD.fullmatch(word) or _OTHER_WORD.fullmatch(word) for word in _words(row))
+    words = _words(row)
+    return bool(words) and all(_PLAIN_WORD.fullmatch(w) or _OTHER_WORD.fullmatch(w) for w in words)
 
 
 def _is_hollow(row: Row, others: Collection[Row]) -> bool:
