@@ -20,7 +20,13 @@ from privlearn._core.arrays import Ints
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import DataError, DataTypeError, ParameterError
 
-_INTEGERS = (nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64)
+_PLAIN: dict[Any, np.dtype[Any]] = {
+    kind: np.dtype(kind.__name__.lower())
+    for kind in (
+        *(nw.Int8, nw.Int16, nw.Int32, nw.Int64, nw.Float32, nw.Float64),
+        *(nw.UInt8, nw.UInt16, nw.UInt32, nw.UInt64),
+    )
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -262,12 +268,14 @@ class _NarwhalsFrame(Frame):
     @cached_property
     def _plain(self) -> list[Any]:
         """Each column's NumPy dtype, or None if it takes more to read it."""
-        nulls = self._data.null_count().row(0)
+        kinds = [type(dtype) for dtype in self._data.schema.values()]
+        plain = [_PLAIN.get(kind) for kind in kinds]
+        if all(kind in (nw.Float64, nw.Float32) for kind in kinds):
+            return plain
+        nulls = (column.null_count() for column in self._data.iter_columns())
         return [
-            np.dtype(str(dtype).lower())
-            if type(dtype) in (nw.Float64, nw.Float32) or (type(dtype) in _INTEGERS and not count)
-            else None
-            for dtype, count in zip(self._data.schema.values(), nulls, strict=True)
+            None if dtype is None or (count and dtype.kind != "f") else dtype
+            for dtype, count in zip(plain, nulls, strict=True)
         ]
 
     def dtypes(self, positions: Sequence[int]) -> list[Any]:
@@ -277,7 +285,9 @@ class _NarwhalsFrame(Frame):
     def matrix(self, positions: Sequence[int]) -> NDArray[Any] | None:
         if any(self._plain[position] is None for position in positions):
             return None
-        return np.asarray(self._data[:, list(positions)].to_numpy(), np.float64).T
+        every = list(positions) == list(range(len(self.labels)))
+        chosen = self._data if every else self._data[:, list(positions)]
+        return np.asarray(chosen.to_numpy(), np.float64).T
 
     def from_matrix(self, labels: Sequence[Hashable], matrix: NDArray[Any]) -> Any:
         if not _is_plain(matrix.dtype) or not matrix.size or np.isnan(matrix.min()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -105,17 +104,14 @@ def label_columns(frame: Frame, stated_public: bool) -> list[int]:
 
 
 def totals_name(frame: Frame, margins_name: Any) -> Any:
-    """``margins_name``, or else the label that Tabulator gave the totals."""
-    if margins_name is not None:
-        return margins_name
+    """The label that Tabulator gave the totals, or else ``margins_name``."""
     total = _note(frame, TOTALS)
     # The note outlives a renaming, so it counts only while its label is there.
-    if total is False or (
-        total is not None
-        and any(map(partial(_names_a_total, margins_name=total), frame.native.index))
-    ):
+    if total not in (None, False) and any(_names_a_total(row, total) for row in frame.native.index):
         return total
-    return _note(frame, "privlearn.margins_name")
+    if margins_name is not None:
+        return margins_name
+    return False if total is False else _note(frame, "privlearn.margins_name")
 
 
 def totals_by_label(

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,8 @@ from privlearn.noise._numbers import read_numbers
 
 _GRID_BITS = 24  # contributions are whole steps of a grid, so that their sums are exact
 _MISSING = "(missing)"  # Tabulator's label for a missing code
+# Fitting, releasing and reporting on one table share one pass over its records.
+_SUMS: WeakKeyDictionary[Origin, dict[tuple[float, int], tuple[Floats, int]]] = WeakKeyDictionary()
 
 
 def is_table(data: Any) -> bool:
@@ -45,7 +48,10 @@ def limited_frame(table: Any, sensitivity: float, norm: int, neighbours: str) ->
         # A replaced person leaves one contribution and brings another, perhaps of the other sign.
         both = 2 ** (1 if settings["signed"] else 1 / norm)
         limit = sensitivity / both if neighbours == "replace" else sensitivity
-        values, clipped = _limited_sums(origin, table.labels, limit, norm)
+        known = _SUMS.setdefault(origin, {})
+        if (limit, norm) not in known:
+            known[limit, norm] = _limited_sums(origin, table.labels, limit, norm)
+        values, clipped = known[limit, norm]
     else:
         check_counts(sensitivity, norm, neighbours)
         values, clipped = np.asarray(table.values, float), 0

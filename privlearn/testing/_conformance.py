@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from privlearn._core.registry import is_mechanism
-from privlearn._core.validation import check_choice
+from privlearn._core.validation import check_choice, counted
 from privlearn.exceptions import ParameterError, PrivacyWarning, PrivlearnError
 from privlearn.testing import _interface, _noise, _secrecy
 from privlearn.testing._case import Case
@@ -82,6 +82,6 @@ def check_mechanism(
 def _failure(mechanism: Any, failures: dict[str, str]) -> ConformanceError:
     kind = mechanism if isinstance(mechanism, type) else type(mechanism)
     lines = "".join(f"\n- {name}: {fault}" for name, fault in failures.items())
-    error = ConformanceError(f"{kind.__name__} failed {len(failures)} check(s):{lines}")
+    error = ConformanceError(f"{kind.__name__} failed {counted(len(failures), 'check')}:{lines}")
     error.failures = failures
     return error

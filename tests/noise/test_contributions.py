@@ -10,6 +10,8 @@ from sklearn.pipeline import make_pipeline
 
 from privlearn import LaplaceMechanism, Tabulator, release_with_report
 from privlearn.exceptions import DataError, ParameterError
+from privlearn.io import RecordFile, release_file
+from privlearn.noise import Ledger
 from privlearn.noise._contributions import limited_frame
 
 DAYS = {"day": ["mon", "tue", "wed"]}
@@ -117,3 +119,22 @@ def test_tables_that_noise_cannot_protect_are_refused():
     table = Tabulator("day", values="spent", categories=DAYS).transform(VISITS)
     with pytest.raises(ParameterError, match="bounds are for records"):
         LaplaceMechanism(bounds=(0, 9)).fit(table)
+
+
+def test_the_totals_of_tabulated_counts_are_never_noised_as_cells():
+    counts = Tabulator("day", categories=DAYS).transform(VISITS)
+    release = LaplaceMechanism(sensitivity=1, margins_name=False).fit_transform(counts).iloc[:, 0]
+    assert release["All"] == pytest.approx(release.iloc[:3].sum())
+
+
+def test_a_file_is_summed_within_the_limit_and_charged_once(tmp_path):
+    VISITS.to_csv(tmp_path / "visits.csv", index=False)
+    ledger = Ledger(tmp_path / "budget.db", 1e6)
+    pipeline = make_pipeline(
+        Tabulator("day", values="spent", contributor="who", categories=DAYS),
+        LaplaceMechanism(1e6, sensitivity=3, decimals=2, ledger=ledger),
+    )
+    source = RecordFile(tmp_path / "visits.csv", chunk_rows=2)
+    release_file(pipeline, source, output=tmp_path / "out.csv", public_report=tmp_path / "r.txt")
+    assert pd.read_csv(tmp_path / "out.csv")["spent"].tolist() == [4, 3.5, 0, 7.5]
+    assert len(ledger.history()) == 1
