@@ -1,0 +1,29 @@
+"""The one module that talks to numba.
+
+Importing it imports numba, which takes a third of a second, and a function compiles when it is
+first called. So a module that uses it is itself imported only inside the function that needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable)
+
+# Without fastmath, sums keep their order, so every machine gets the same result.
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+def compiled(function: Function) -> Function:
+    """Compile ``function`` at its first call, and keep the machine code on disk if that is allowed.
+
+    The copy on disk is renewed only when the function's own file changes, so compiled functions
+    that call each other belong in one file. Each new mix of argument types compiles again.
+    """
+    try:
+        return cast(Function, numba.njit(function, cache=True, **_OPTIONS))
+    except RuntimeError:  # there is no folder to write to
+        return cast(Function, numba.njit(function, **_OPTIONS))
