@@ -129,8 +129,8 @@ def _unexplained(share: Share) -> DataError:
     )
     return DataError(
         f"The {'row' if share.across else 'column'} {share.name!r} seems to hold percentages, "
-        "rates or means, and the audit cannot tell how they follow from the cells. They may give "
-        f"hidden cells away, so there is no verdict. {fix}"
+        "rates, means or running totals, and the audit cannot relate them to the cells. They may "
+        f"give hidden cells away, so there is no verdict. {fix}"
     )
 
 

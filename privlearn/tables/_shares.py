@@ -15,7 +15,10 @@ from privlearn._core.margins import is_total_word
 from privlearn.tables._entries import NUMBER, span_of
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 
-_NAME = re.compile(r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?)\b")
+_NAME = re.compile(
+    r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?"
+    r"|mean|median|average|avg|cum|cumulative|running total)\b"
+)
 _BAND = re.compile(r"\d\s*%")  # "Under 50%" is a category
 _BOTH = re.compile(r"(\S.*?)\s*[(\[]\s*([<>]?\s*[\d.,]+\s*%?|[^\w\s]+%?|x%?)\s*[)\]]")
 _FIGURE = re.compile(NUMBER)
@@ -66,7 +69,11 @@ def split_shares(
     rows = np.array(
         [str(label) not in counts and is_share_name(label) for label in body.index], dtype=bool
     )
-    if rows.all() or any(map(is_share_name, body.columns)):  # "Male, %" heads counts and shares
+    named = np.array([is_share_name(label) for label in body.columns], dtype=bool)
+    if named.any() and _adds_up(body):
+        named[:] = False
+    # Beside columns of shares, a row such as "Male, %" holds counts too.
+    if rows.all() or named.any() or (rows.any() and _adds_up(body.T)):
         rows[:] = False
     lines, body = body[rows], body[~rows]
     odd = _odd_columns(body)
@@ -82,7 +89,7 @@ def split_shares(
             shares.append(read_share(name, ratios, len(kept) - 1, own=True))
         elif role == "count" or (str(name) in counts and role != "drop"):
             kept[k] = column
-        elif role == "drop" or odd[k] or is_share_name(name) or any(t[-1:] == "%" for t in texts):
+        elif role == "drop" or odd[k] or named[k] or any(t[-1:] == "%" for t in texts):
             shares.append(read_share(name, column.tolist(), len(kept) - 1))
         else:
             kept[k] = column
@@ -164,6 +171,14 @@ def explain(share: Share, lower: Floats, upper: Floats) -> Ratios | None:
     return None
 
 
+def _adds_up(body: pd.DataFrame) -> bool:
+    """Whether one column is the sum of all others, which are then cells whatever their names."""
+    figures = body.astype(object).apply(pd.to_numeric, errors="coerce").dropna().to_numpy(float)
+    figures = figures[figures.any(axis=1)]
+    halves = np.isclose(2 * figures, figures.sum(axis=1, keepdims=True), rtol=1e-12)
+    return bool(len(figures) and body.shape[1] > 2 and halves.all(axis=0).any())
+
+
 def _odd_columns(body: pd.DataFrame) -> Mask:
     """The few columns with decimals in a frame of whole numbers, whose totals have none."""
     odd = np.zeros(body.shape[1], dtype=bool)
@@ -179,7 +194,10 @@ def _odd_columns(body: pd.DataFrame) -> Mask:
 def _both(entry: Any) -> tuple[str, str] | None:
     """The two parts of an entry such as "3 (7%)"."""
     match = _BOTH.fullmatch(entry.strip()) if isinstance(entry, str) else None
-    return (match[1], match[2]) if match else None
+    if not match:
+        return None
+    grouped = re.fullmatch(r"\d{1,3}([, \u00a0]\d{3})+", match[1])
+    return re.sub(r"\D", "", match[1]) if grouped else match[1], match[2]
 
 
 def _common_base(least: Floats, most: Floats) -> tuple[float, float]:

@@ -112,7 +112,13 @@ def test_a_ratio_of_two_hidden_counts_against_brute_force(seed):
 
 
 @pytest.mark.parametrize(
-    "column", [{"% male": [41, 52, 48.5, 39, 47]}, {"Mean age": [41.2, 52.7, 48.5, 39.1, 47.3]}]
+    "column",
+    [
+        {"% male": [41, 52, 48.5, 39, 47]},
+        {"Age": [41.2, 52.7, 48.5, 39.1, 47.3]},
+        {"Mean age": [41, 52, 48, 39, 47]},
+        {"Cumulative": [3, 43, 98, 110, 110]},
+    ],
 )
 def test_a_column_that_cannot_be_interpreted_stops_the_audit(column):
     published, (name,) = MARKED.assign(**column), column
@@ -121,6 +127,20 @@ def test_a_column_that_cannot_be_interpreted_stops_the_audit(column):
             audit(published, original)
         found = audit(published, original, roles={name: "drop"})
         assert found.safe and "must not be published" in found.summary()
+
+
+def test_categories_that_sound_like_rates_are_cells_if_they_add_up():
+    published = MARKED.rename(columns={"Cases": "Low rate"}, index={"A": "Average"})
+    assert audit(published).interval(("Average", "Low rate")) == (1, 14)
+
+
+def test_a_table_one_with_its_sizes_in_the_header():
+    columns = {
+        "A (n=2,067)": ["2,040 (98.7%)", "x (1.2%)", "x"],
+        "B (n=80)": ["50 (62.5%)", "20 (25.0%)", "10 (12.5%)"],
+    }
+    found = audit(pd.DataFrame(columns, index=["a", "b", "c"]), omitted_totals="withheld")
+    assert found.interval(("c", "A (n=2,067)")) == (2, 3)
 
 
 def test_a_rule_finds_small_counts_without_the_original():
