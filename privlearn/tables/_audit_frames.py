@@ -127,8 +127,9 @@ def audit(
         bounds=bounds,
         hiding=not within,
     )
+    notes: list[str] = []
     if within:
-        problem, notes = table.to_problem(singletons=singletons, hiding=False), []
+        problem = table.to_problem(singletons=singletons, hiding=False)
     else:
         problem, notes = _under_markers(table, release, marker, threshold_of(chosen), singletons)
     problem = replace(problem, must_publish=table.must_publish & (not within))

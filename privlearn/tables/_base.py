@@ -227,7 +227,7 @@ class TableMechanism(TableTransformer, Generic[R]):
         rules = chosen_rules(given, self.rules, self.sensitive, self._has_default_rules)
         names = tuple(map(rule_name, rules))
         solve = partial(self._solve, table)
-        memory = vars(self).setdefault("_memory", Memory())
+        memory = self.__dict__.setdefault("_memory", Memory())
         if release:
             result: R = memory.release(table, settings, solve, random=self._draws_anew())
         else:

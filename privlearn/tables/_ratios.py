@@ -77,7 +77,7 @@ def constrain(
 
     unknown = lower < upper
     for one in ratios:
-        for k in np.flatnonzero(unknown[one.top] | unknown[one.bottom].any(axis=1)):
+        for k in np.flatnonzero(unknown[one.top] | unknown[one.bottom].any(axis=1)).tolist():
             top, bottom = int(one.top[k]), one.bottom[k]
             low, high = one.low[k] / one.per, min(one.high[k] / one.per, 1e9)
             if unknown[bottom].any():

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
-from privlearn._core.arrays import Floats, Ints, Mask
+from privlearn._core.arrays import Ints, Mask
 from privlearn.exceptions import AuditError, DataError
 from privlearn.tables._audit import audit_release
 from privlearn.tables._entries import read_cells
@@ -18,12 +17,10 @@ from privlearn.tables._model.sheet import open_sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._ratios import in_cells
 from privlearn.tables._releases import audit_with_ratios, by_key
-from privlearn.tables._shares import Ratios, explain, is_share_name, read_share
+from privlearn.tables._shares import Ratios, explain, is_share_name, read_share, sizes_in_labels
 
 if TYPE_CHECKING:
     from privlearn.tables._base import TableResult
-
-_SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
 
 
 def check_release(result: TableResult, published: Any) -> None:
@@ -74,17 +71,6 @@ def stated_in_labels(table: Table) -> Mask:
                 near = (line > 0) | (~table.shown & (terms.T @ (terms @ line) > 0))
                 stated |= near & (table.values == size)
     return stated
-
-
-def sizes_in_labels(labels: pd.Index) -> Floats:
-    """The number after "n=" in each label, or NaN."""
-    sizes = np.full(len(labels), np.nan)
-    for level in range(labels.nlevels):
-        codes, distinct = pd.factorize(labels.get_level_values(level))
-        for code, label in enumerate(distinct.tolist()):
-            if isinstance(label, str) and "=" in label and (match := _SIZE.search(label)):
-                sizes[codes == code] = float(re.sub(r"\D", "", match[1]))
-    return sizes
 
 
 def _ratios(table: Table, layout: Layout) -> Iterator[Ratios]:

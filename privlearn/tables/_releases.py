@@ -145,12 +145,12 @@ def audit_with_ratios(
     """Audit a release that also shows ``ratios`` of the true values."""
     values = problem.values
     if ratios and ((lower <= values) & (values <= upper)).all():
-        known = np.where(
+        low, high = np.where(
             lower < upper,
             [np.maximum(lower, problem.lower), np.minimum(upper, problem.upper)],
             values,
         )
-        system = constrain(problem.matrix, problem.rhs, *known, ratios, whole=is_whole(values))
+        system = constrain(problem.matrix, problem.rhs, low, high, ratios, whole=is_whole(values))
         problem, hidden = system.extend(problem), lower < upper
         found = audit_release(labels, problem, system.lower, system.upper, **options)
         return replace(found, hidden=hidden, _listed=found._listed | (hidden & ~found.hidden))

@@ -21,6 +21,7 @@ _NAME = re.compile(
 )
 _BAND = re.compile(r"\d\s*%")  # "Under 50%" is a category
 _BOTH = re.compile(r"(\S.*?)\s*[(\[]\s*([<>]?\s*[\d.,]+\s*%?|[^\w\s]+%?|x%?)\s*[)\]]")
+_SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
 _FIGURE = re.compile(NUMBER)
 _SCALES = (100, 1, 1000, 10_000, 100_000, 1_000_000)
 _NEAREST = 16
@@ -103,6 +104,17 @@ def split_shares(
     return cells.set_axis(body.columns[list(kept)], axis=1), shares
 
 
+def sizes_in_labels(labels: pd.Index) -> Floats:
+    """The number after "n=" in each label, or NaN."""
+    sizes = np.full(len(labels), np.nan)
+    for level in range(labels.nlevels):
+        codes, distinct = pd.factorize(labels.get_level_values(level))
+        for code, label in enumerate(distinct.tolist()):
+            if isinstance(label, str) and "=" in label and (match := _SIZE.search(label)):
+                sizes[codes == code] = float(re.sub(r"\D", "", match[1]))
+    return sizes
+
+
 def is_share_name(label: Hashable) -> bool:
     text = str(label).lower().replace("_", " ")
     return bool(_NAME.search(text)) and not _BAND.search(text)
@@ -139,6 +151,7 @@ def explain(share: Share, lower: Floats, upper: Floats) -> Ratios | None:
     sides = [np.where(known, side, np.nan).ravel() for side in (lower, upper)]
     rows = np.flatnonzero(~np.isnan(share.least))
     telling = ((share.least == share.most) & ~np.isin(share.least, (0, 1, 100)))[rows]
+    size = float(sizes_in_labels(pd.Index([str(share.name)]))[0])
     # Shares are rounded to the nearest figure, or else cut off or nudged so that they add up.
     for reach, decimals in [(1, d) for d in share.decimals] + [(2, share.decimals[-1])]:
         steps = 2 * 10**decimals
@@ -154,15 +167,17 @@ def explain(share: Share, lower: Floats, upper: Floats) -> Ratios | None:
                 with np.errstate(divide="ignore", invalid="ignore"):
                     if not bottom.size:
                         base = _common_base(least * per / high, most * per / low)
+                        base = (size, size) if base[0] <= size <= base[1] else base
                         smallest, largest = np.full((len(rows), 2), base).T
                     wrong = (most * per < low * smallest) | (least * per > high * largest)
-                seen = int((telling & (most > 0) & (largest > 0)).sum()) - (not bottom.size)
+                seen = int((telling & (most > 0) & (largest > 0)).sum())
+                seen -= not bottom.size and base[0] != size  # one figure only sets the base
                 if seen < 1 or wrong.any() or base[0] > base[1]:
                     continue
                 ratios = Ratios(top, bottom, low, high, per, line, base)
                 if seen > 1:
                     return ratios
-                if bottom.size or share.own:
+                if bottom.size or share.own or base[0] == size:
                     weak.setdefault(line, ratios)
                 if not bottom.size:
                     break  # an unknown denominator takes up any scale
