@@ -63,10 +63,25 @@ def find_margins(
     ``margins_name`` is the label of the totals. None tries the usual words and the first and last
     labels, and False says that there are no totals. Totals that don't add up raise ``DataError``.
     """
+    (rows, down), (columns, across) = labelled_margins(index, header, values, margins_name)
+    if error := down or across:
+        raise error
+    return Margins(rows, columns, index, header)
+
+
+def labelled_margins(
+    index: pd.Index, header: pd.Index, values: Floats, margins_name: Any = None
+) -> list[tuple[Mask, DataError | None]]:
+    """For the rows and the columns: the totals that add up, and the error for one that does not."""
     check_margins_name(margins_name)
     down, across = _Side(index, values, margins_name), _Side(header, values.T, margins_name)
     framed = down.ends_in_total() and across.ends_in_total()
-    return Margins(down.totals("row", framed), across.totals("column", framed), index, header)
+    return [down.totals("row", framed), across.totals("column", framed)]
+
+
+def parts_of_totals(labels: pd.Index, totals: Mask) -> sparse.csr_array:
+    """The square matrix that marks, for each label, the inner labels that it adds up."""
+    return _sums(_codes(labels), totals)
 
 
 def margins_by_label(index: pd.Index, header: pd.Index, margins_name: Any = None) -> Margins:
@@ -131,17 +146,17 @@ class _Side:
     def labelled_totals(self) -> Mask:
         return self.none if self.name is False else self._largest_that_adds_up(self.named)
 
-    def totals(self, side: str, framed: bool) -> Mask:
+    def totals(self, side: str, framed: bool) -> tuple[Mask, DataError | None]:
         if self.name is False:
-            return self.none
+            return self.none, None
         guesses = self.named + self._unnamed()
         found = self._largest_that_adds_up(guesses)
         for guess in self.named:
             if found[:, guess.any(axis=0).argmax()].any():
                 continue  # this level has its total already
             if self.name is not None or (framed and guess[-1, 0]) or self._is_mistaken(guess):
-                raise self._mismatch(guess, side)
-        return found
+                return found, self._mismatch(guess, side)
+        return found, None
 
     def _where(self, level: int, code: int) -> Mask:
         guess = self.none.copy()

@@ -20,9 +20,9 @@ from privlearn.tables._model.crosstab import find_structure, own_hierarchies
 from privlearn.tables._model.grid import spanned_table
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
-from privlearn.tables._model.sheet import Sheet, open_sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._ratios import constrain, in_cells
+from privlearn.tables._reading.sheet import Sheet, open_sheet
 from privlearn.tables._releases import Release, by_key, explain_shares, part_shares, threshold_of
 from privlearn.tables._rules import MinFrequency, Rule, rule_name
 from privlearn.tables._shares import Share, explain, sizes_in_labels

@@ -23,11 +23,11 @@ from privlearn.tables._model.crosstab import as_table, is_several
 from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
-from privlearn.tables._model.sheet import open_sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
 from privlearn.tables._ratios import in_cells
 from privlearn.tables._readback import stated_in_labels
+from privlearn.tables._reading.sheet import open_sheet
 from privlearn.tables._releases import (
     Release,
     audit_with_ratios,

@@ -13,9 +13,9 @@ from privlearn.exceptions import AuditError, DataError
 from privlearn.tables._audit import audit_release
 from privlearn.tables._entries import read_cells
 from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._model.sheet import open_sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._ratios import in_cells
+from privlearn.tables._reading.sheet import open_sheet
 from privlearn.tables._releases import audit_with_ratios, by_key
 from privlearn.tables._shares import Ratios, explain, is_share_name, read_share, sizes_in_labels
 

@@ -19,10 +19,10 @@ from privlearn.tables._entries import Entries, Span, span_of
 from privlearn.tables._model.axis import Axis
 from privlearn.tables._model.crosstab import is_several
 from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._model.sheet import Sheet
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
 from privlearn.tables._ratios import constrain
+from privlearn.tables._reading.sheet import Sheet
 from privlearn.tables._rules import MinFrequency, Rule
 from privlearn.tables._shares import Ratios, Share, explain, split_shares
 

@@ -35,6 +35,10 @@ class Axis:
         Which inner lines each line adds up.
     aliases, alias_lines : arrays
         Every tuple that names a line, in order, and that line.
+    remainders : tuple of int
+        The lines that are a shown line less its shown parts.
+    n_doubtful : int
+        How many of the last equations may be chance.
     """
 
     names: tuple[Hashable, ...]
@@ -44,6 +48,8 @@ class Axis:
     sums: sparse.csr_array
     aliases: Ints
     alias_lines: Ints
+    remainders: tuple[int, ...] = ()
+    n_doubtful: int = 0
 
     @classmethod
     def over(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn.exceptions import DataError, ParameterError
@@ -30,9 +31,24 @@ from privlearn.tables._model.table import Table
 def spanned_table(values: Floats, layout: Layout, **attributes: Any) -> Table:
     """The table of ``values`` over the axes of ``layout``."""
     axes = layout.axes
-    table = Table(values, cell_equations(axes), labels=cell_labels(axes), **attributes)
-    table._layouts = {None: layout}
-    return table
+    matrix, sizes = cell_equations(axes), [len(axis) for axis in axes]
+    remainders, doubts = np.zeros(sizes, dtype=bool), []
+    for k, axis in enumerate(axes):
+        np.moveaxis(remainders, k, 0)[list(axis.remainders)] = True
+        own = np.arange(axis.equations.shape[0])[::-1] < axis.n_doubtful
+        doubts.append(np.tile(np.repeat(own, math.prod(sizes[k + 1 :])), math.prod(sizes[:k])))
+    doubtful = np.concatenate(doubts)
+    if layout.ties is not None and layout.untied is not None:
+        kept = np.diff(matrix[:, layout.untied].indptr) == 0
+        matrix = sparse.vstack([matrix[kept], layout.ties], format="csr")
+        doubtful = np.r_[doubtful[kept], np.zeros(layout.ties.shape[0], dtype=bool)]
+        remainders.flat[np.setdiff1d(layout.untied, layout.cells)] = True
+    table = Table(values, matrix, labels=cell_labels(axes), **attributes)
+    table._layouts, table._doubtful = {None: layout}, doubtful
+    if remainders.any():  # they are never published, so to hide them loses nothing
+        costs = np.where(remainders.ravel(), 0.0, np.nan)
+        table = table.replace(remainders=remainders.ravel(), costs=costs)
+    return table.replace(reading=layout.reading) if layout.reading else table
 
 
 def crosstab_layout(

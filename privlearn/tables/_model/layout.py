@@ -9,11 +9,31 @@ from typing import Any
 import narwhals as nw
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
 from privlearn.tables._model.axis import Axis
 from privlearn.tables._model.hierarchy import MISSING, is_missing
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Surround:
+    """What a frame shows besides its cells and their labels.
+
+    Attributes
+    ----------
+    index : pandas.Index
+        The labels of all its rows, headings included.
+    rows : array
+        The position in ``index`` of each row of cells.
+    carried : tuple of (position, name, values)
+        The columns that are published as they are.
+    """
+
+    index: pd.Index
+    rows: Ints
+    carried: tuple[tuple[int, Hashable, Any], ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,6 +57,11 @@ class Layout:
         Whether a frame without an index had no row labels either.
     floating : bool
         Whether whole numbers are shown as floats.
+    surround : Surround or None
+    untied, ties : array and sparse array, or None
+        The cells of running totals, for which ``ties`` replace the equations of ``axes``.
+    reading : tuple of str
+        How the frame was understood.
     """
 
     cells: Ints
@@ -49,6 +74,10 @@ class Layout:
     row_numbers: pd.Index | None = None
     unlabelled: bool = False
     floating: bool = False
+    surround: Surround | None = None
+    untied: Ints | None = None
+    ties: sparse.csr_array | None = None
+    reading: tuple[str, ...] = ()
 
     def render(self, values: Any, hidden: Mask | None = None, backend: str | None = None) -> Any:
         """A new frame of ``values``, in which nothing remains of the ``hidden`` ones."""
@@ -59,27 +88,56 @@ class Layout:
             whole = not self.floating and is_whole(shown)
             shown = shown.astype(np.int64 if whole else np.float64)
         backend = backend or self.backend
+        rows = self._around.rows
+        if len(rows) < len(self._around.index):  # headings have no figures
+            source = np.zeros(len(self._around.index), dtype=np.int64)
+            source[rows] = np.arange(len(rows))
+            shown, gone = shown[source], gone[source]
+            gone[np.setdiff1d(np.arange(len(source)), rows)] = True
         if backend != "pandas":
             return self._render_without_index(shown, gone, backend)
-        if hidden is None and shown.dtype.kind in "if":
+        if hidden is None and shown.dtype.kind in "if" and not gone.any():
             frame = pd.DataFrame(shown)
         else:
             frame = pd.DataFrame(dict(enumerate(map(_nullable, shown.T, gone.T))))
-        frame.index, frame.columns = self.index.copy(), self.columns.copy()
+        frame.index, frame.columns = self._around.index.copy(), self.columns.copy()
         if self.series:
             return frame.iloc[:, 0].rename(self.columns[0])
         if self.row_numbers is not None:
-            return frame.reset_index().set_axis(self.row_numbers.copy())
+            frame = frame.reset_index().set_axis(self.row_numbers.copy())
+        for at, name, column in self._around.carried:
+            frame.insert(at, name, column.copy(), allow_duplicates=True)
         return frame
+
+    def places(self) -> tuple[Ints, Ints]:
+        """The rendered frame's rows that hold ``cells``, and its columns, counted from the end."""
+        carried = [at for at, _, _ in self._around.carried]
+        width = len(self.column_names())
+        columns = np.setdiff1d(np.arange(width), carried)[-len(self.columns) :]
+        return self._around.rows, columns - width
+
+    @property
+    def _around(self) -> Surround:
+        return self.surround or Surround(self.index, np.arange(len(self.index)), ())
+
+    def _in_columns(self, backend: str | None) -> int:
+        """How many levels of row labels stand in leading columns."""
+        indexed = (backend or self.backend) == "pandas" and self.row_numbers is None
+        return 0 if indexed or self.unlabelled else self._around.index.nlevels
+
+    def _with_carried(self, items: list[Any], carried: list[Any], backend: str | None) -> list[Any]:
+        shift = self._in_columns(backend) - self._in_columns(None)
+        for (at, _, _), item in zip(self._around.carried, carried, strict=True):
+            items.insert(max(at + shift, 0), item)
+        return items
 
     def column_names(self, backend: str | None = None) -> list[str]:
         """The names of the rendered frame's columns, as text."""
         names = [_spell(label) for label in self.columns]
-        indexed = (backend or self.backend) == "pandas" and self.row_numbers is None
-        if indexed or self.unlabelled:
-            return names
-        levels = enumerate(self.index.names)
-        return [f"level_{k}" if name is None else str(name) for k, name in levels] + names
+        levels = enumerate(self._around.index.names[: self._in_columns(backend)])
+        names = [f"level_{k}" if name is None else str(name) for k, name in levels] + names
+        carried = [_spell(name) for _, name, _ in self._around.carried]
+        return self._with_carried(names, carried, backend)
 
     def _render_without_index(self, shown: Any, gone: Mask, backend: Any) -> Any:
         names = self.column_names(backend)
@@ -89,12 +147,18 @@ class Layout:
                 "category or variable, or use pandas."
             )
         data: list[Any] = [
-            [_spell(label) for label in self.index.get_level_values(k)]
-            for k in range(0 if self.unlabelled else self.index.nlevels)
+            [_spell(label) for label in self._around.index.get_level_values(k)]
+            for k in range(self._in_columns(backend))
         ]
         kinds: dict[str, Any] = {"i": nw.Int64, "f": nw.Float64, "b": nw.Boolean}
         dtypes = [nw.String] * len(data) + [kinds.get(shown.dtype.kind, nw.String)] * len(shown.T)
         data += np.where(gone, np.array(None), shown.astype(object)).T.tolist()
+        carried = [
+            [None if is_missing(entry) else entry for entry in pd.Series(column).tolist()]
+            for _, _, column in self._around.carried
+        ]
+        data = self._with_carried(data, carried, backend)
+        dtypes = self._with_carried(dtypes, [None] * len(carried), backend)
         series = {
             name: nw.new_series(name, column, dtype, backend=backend)
             for name, column, dtype in zip(names, data, dtypes, strict=True)

@@ -162,7 +162,9 @@ class Table:
             Admit negative values. The attacker then knows no lower bound.
         roles : dict, optional
             ``{column: role}``. A "count" holds cells of the table, whatever it looks like; a
-            "label" is part of the row label, and is published as it is; "drop" leaves it out.
+            "label" is part of the row label, and is published as it is; "drop" leaves it out;
+            "part of X" makes it a numerator of the column X. A column that looks like a
+            percentage, rate, mean, year or denominator is refused without a role.
         """
         from privlearn.tables._model.crosstab import read_crosstab
 
@@ -189,15 +191,22 @@ class Table:
         return from_array(values, variables, attributes)
 
     @staticmethod
-    def link(tables: Sequence[Any] | Mapping[Hashable, Any]) -> Table:
+    def link(tables: Sequence[Any] | Mapping[Hashable, Any], *, nested_in: Any = None) -> Table:
         """Join tables of one population, so that they are protected together.
 
         Cells are shared where their codes agree in variables of the same name, and every other
         variable is at its total. Frames come back as a list or dict, like ``tables``.
+
+        Parameters
+        ----------
+        nested_in : dict, optional
+            ``{variable: {code: coarser code}}`` for each variable that is nested in a variable of
+            another table; ``{}`` says that none is. By default nesting is found from the records or
+            the figures.
         """
         from privlearn.tables._model.linking import link
 
-        return link(tables)
+        return link(tables, nested_in=nested_in)
 
     def __len__(self) -> int:
         return len(self.values)

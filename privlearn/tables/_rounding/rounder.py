@@ -18,6 +18,7 @@ from privlearn.tables._rounding.results import RoundingResult
 from privlearn.tables._rounding.shell import BaseMechanism
 from privlearn.tables._solvers.limit import WorkLimit, running
 from privlearn.tables._solvers.network import find_network
+from privlearn.tables._solvers.rounding.clauses import sat_advice
 from privlearn.tables._solvers.rounding.flow import round_network
 from privlearn.tables._solvers.rounding.grid import RoundingGrid, rounding_grid
 from privlearn.tables._solvers.rounding.search import round_table
@@ -143,7 +144,17 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
         return bool(self.unbiased)
 
     def _solve(self, table: Table) -> RoundingResult:
-        deadline = Deadline(self.time_limit)
+        deadline, certain = Deadline(self.time_limit), table.without_doubtful_sums()
+        try:
+            return self._round(table, deadline)
+        except (InfeasibleError, ParameterError):
+            if certain is table:
+                raise
+        result = self._round(certain, deadline)
+        warnings.warn(certain.reading[-1], PrivacyWarning, stacklevel=5)
+        return result
+
+    def _round(self, table: Table, deadline: Deadline) -> RoundingResult:
         problem = table.to_problem(singletons=self.singletons, hiding=False)
         strictest = self.zero_restricted is not False
         loosest = self.zero_restricted is True or self.unbiased
@@ -158,7 +169,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
             except TimeLimitError:
                 raise TimeLimitError(
                     f"No rounding was found within {self.time_limit:g} s, though one may exist. "
-                    f"Raise time_limit, or {self._ways_forward(problem)}"
+                    f"Raise time_limit, or {self._ways_forward(problem)}{sat_advice(problem)}"
                 ) from None
             clock.show("auditing")
             fields = self._checked(table, problem, grid, z, bound, deadline)
@@ -171,7 +182,7 @@ class ControlledRounder(BaseMechanism[RoundingResult]):
             seeded=self.unbiased and self.random_state is not None,
         )
         for message in result._cautions():
-            warnings.warn(message, PrivacyWarning, stacklevel=4)
+            warnings.warn(message, PrivacyWarning, stacklevel=6)
         return result
 
     def _search(

@@ -1,0 +1,122 @@
+"""Sums of a release that its hidden cells leave no way to check.
+
+The labels or the rest of the layout show such a sum, and it counts unless a figure contradicts it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from privlearn._core.arrays import Ints, Mask
+from privlearn.tables._reading.cues import Cues
+from privlearn.tables._reading.figures import Figures, Sum
+from privlearn.tables._reading.forest import Forest
+
+
+def presume(forest: Forest, figures: Figures, cues: Cues) -> None:
+    """Add to ``forest`` the sums that the layout shows and that hidden cells keep unchecked."""
+    counted = ~_headings(forest, figures, cues) & ~cues.part
+    leads = _totals_lead(forest, cues)
+    _under_indents(forest, figures, cues, counted)
+    _subtotals(forest, figures, cues, counted, leads)
+    for total in np.flatnonzero(cues.grand & counted & ~forest.is_total):
+        loose = np.flatnonzero(counted & (forest.parent < 0) & ~cues.grand)
+        edges = np.r_[-1, np.flatnonzero(cues.grand), forest.n]
+        before = loose[(loose < total) & (loose > edges[edges < total].max())]
+        after = loose[(loose > total) & (loose < edges[edges > total].min())]
+        if not cues.size[total]:
+            any(_try(forest, figures, total, parts) for parts in (before, after))
+    _more_blocks(forest, figures, cues, counted)
+
+
+def _try(forest: Forest, figures: Figures, total: int, parts: Ints) -> bool:
+    unchecked = figures.hidden[total].any() or figures.hidden[parts].any()
+    if not (len(parts) and unchecked and figures.allows(total, parts)):
+        return False
+    forest.extend([Sum(int(total), parts)])
+    return True
+
+
+def _headings(forest: Forest, figures: Figures, cues: Cues) -> Mask:
+    """The lines without figures that are headings, and not hidden from end to end."""
+    blank = figures.blank
+    headings = blank & cues.heading & ~cues.total
+    shown = [one for one in forest.sums if one.parts.max() < forest.n]
+    for one in shown:  # a sum that holds without a line shows that the line has no cells
+        span = slice(one.parts.min(), one.parts.max())
+        headings[span] |= blank[span] & ~cues.total[span]
+    firsts = blank & np.r_[~blank[1:], False] & ~cues.total
+    opened = [one.parts[0] - 1 for one in shown if one.parts[0] and firsts[one.parts[0] - 1]]
+    if (
+        len(opened) > 1
+        or (opened and cues.size.any())
+        or (blank[0] and firsts[0] and opened[:1] == [0])
+    ):
+        opening = blank & ~np.r_[False, blank[:-1]] & ~cues.total
+        headings |= opening
+        headings[opened] = True
+    return headings
+
+
+def _totals_lead(forest: Forest, cues: Cues) -> bool:
+    inner = [one for one in forest.sums if one.total < forest.n and not cues.grand[one.total]]
+    if inner:
+        return sum(one.total < one.parts[0] for one in inner) > len(inner) / 2
+    subtotals = np.flatnonzero(cues.total & ~cues.grand)
+    return bool(len(subtotals) and cues.grand[: subtotals[0]].all())
+
+
+def _under_indents(forest: Forest, figures: Figures, cues: Cues, counted: Mask) -> None:
+    above = np.where(counted, cues.above(), -1)
+    order = np.argsort(above, kind="stable")
+    for parts in np.split(order, np.flatnonzero(np.diff(above[order])) + 1)[::-1]:
+        total = above[parts[0]]
+        if total >= 0 and counted[total] and not forest.is_total[total] and len(parts) > 1:
+            _try(forest, figures, total, parts)
+
+
+def _subtotals(forest: Forest, figures: Figures, cues: Cues, counted: Mask, leads: bool) -> None:
+    """A line that is called a subtotal, or that ends a stretch as the other subtotals do."""
+    siblings = (forest.is_total & ~cues.grand).any() and not (cues.total & ~cues.grand).any()
+    stretch: list[int] = []
+    earlier: list[int] = []  # subtotals that are not yet part of a higher one
+    for line in np.flatnonzero(counted)[:: -1 if leads else 1].tolist():
+        if cues.grand[line] or forest.is_total[line] or (siblings and forest.parent[line] >= 0):
+            if siblings and len(stretch) > 2:
+                _try(forest, figures, stretch[-1], np.sort(stretch[:-1]))
+            stretch = []
+            earlier += [line] * bool(forest.is_total[line])
+        elif cues.total[line]:
+            higher = [k for k in earlier if forest.parent[k] < 0]
+            same = [k for k in stretch if cues.block[k] == cues.block[line]]
+            options = (same, stretch) if stretch else (higher,)
+            if any(_try(forest, figures, line, np.sort(parts).astype(int)) for parts in options):
+                earlier = [*earlier, line] if stretch else []
+            stretch = []
+        else:
+            stretch.append(line)
+    if siblings and len(stretch) > 2:
+        _try(forest, figures, stretch[-1], np.sort(stretch[:-1]))
+
+
+def _more_blocks(forest: Forest, figures: Figures, cues: Cues, counted: Mask) -> None:
+    """Under a sample's size, or a total that has several runs, the other lines are blocks too."""
+    n_runs = np.bincount([one.total for one in forest.sums], minlength=forest.n_lines)
+    stacked = n_runs > 1
+    stacked[: forest.n] |= cues.size | (cues.grand & (cues.rows | ~forest.is_total))
+    if not stacked.any():
+        return
+    total = int(np.argmax(np.where(stacked, n_runs + 1, 0)))
+    like = np.array([total])
+    if total >= forest.n:
+        like = next(one.parts for one in forest.sums if one.total == total)
+    loose = np.flatnonzero(counted & (forest.parent < 0) & ~cues.grand & ~stacked[: forest.n])
+    cuts = np.flatnonzero((np.diff(loose) > 1) | (np.diff(cues.block[loose]) != 0)) + 1
+    room = np.where(figures.hidden[like].any(axis=0), np.inf, figures.values[like].sum(axis=0))
+    for stretch in np.split(loose, cuts):
+        while len(stretch) > 1:
+            fits = (np.cumsum(figures.values[stretch], axis=0) <= room).all(axis=1)
+            run, stretch = np.split(stretch, [max(1, int(np.argmin(np.r_[fits, False])))])
+            unchecked = figures.hidden[like].any() or figures.hidden[run].any()
+            if len(run) > 1 and unchecked and figures.allows_equal(like, run):
+                forest.extend([Sum(total, run)])
