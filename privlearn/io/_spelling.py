@@ -67,7 +67,7 @@ def anywhere(mask: pa.Array) -> bool:
 
 
 def is_number(text: str) -> bool:
-    return bool(_ANY_NUMBER.match(text.translate(_FIGURES)))
+    return (text.isascii() and text.isdigit()) or bool(_ANY_NUMBER.match(text.translate(_FIGURES)))
 
 
 def is_annotated(text: str) -> bool:

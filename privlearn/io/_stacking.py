@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -41,7 +42,10 @@ def check_not_stacked(grid: Grid, head: list[Row], body: list[Row], n: int, unas
     for above, row in pairwise(body):
         cells = [cell for cell in row.cells[n:] if cell]
         apart = row.line > above.line + 1 or (apart and not any(above.cells[n:]))
-        if not cells:
+        plain = cells and is_number(cells[0]) and not is_year(cells[0])
+        if not cells or (
+            plain and not apart and all(top.cells[n:] != row.cells[n:] for top in head)
+        ):
             continue
         worded = [cell for cell in cells if not (is_figure(cell) or is_marker(cell))]
         numbers = [cell for cell in cells if is_number(cell)]
@@ -108,7 +112,8 @@ def sums_of_runs(values: Floats, fewest: int) -> Iterator[tuple[int, slice]]:
     slack, at = 1e-12 * before[-1], np.arange(len(sizes))
     starts = np.searchsorted(before, before[:-1] - sizes - slack)
     stops = np.minimum(np.searchsorted(before, before[1:] + sizes + slack, "right") - 1, len(sizes))
-    for first, end in ((starts, at), (at + 1, stops)):
+    runs: list[tuple[Any, Any]] = [(starts, at), (at + 1, stops)]
+    for first, end in runs:
         fits = (np.abs(before[end] - before[first] - sizes) <= slack) & (end - first >= fewest)
         for k in np.flatnonzero(fits & (sizes > 0)).tolist():
             parts = known[first[k] : end[k]]

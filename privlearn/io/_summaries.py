@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +16,10 @@ import pyarrow.compute as pc
 
 from privlearn._core.arrays import Floats
 from privlearn.io._grid import LINE, Grid, Row
-from privlearn.io._header import number_columns
-from privlearn.io._spelling import NUMBER, as_figures, is_number, matches, plain_numbers
+from privlearn.io._spelling import NUMBER, PLAIN, as_figures, is_number, matches, plain_numbers
 
 MOST_SUMMARIES = 10
+_MOST_COLUMNS = 20  # of figures that are compared, which is evidence enough
 _MOST_KEPT = 2_000_000  # values held for the medians
 _ODDS = 1e4  # against a record that equals the mean of the others by chance
 
@@ -45,17 +46,34 @@ def is_marked(row: Row, others: Sequence[Row]) -> bool:
 def looks_like_summary(row: Row, others: Sequence[Row]) -> bool:
     """Whether the row's figures are worth comparing with all the records. ``others`` are near."""
     words = _words(row)
-    figures = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+    figures = _places(row)
     if not figures or len(set(words)) > 2 or not others:
         return False
     if is_marked(row, others):
         return True
-    if words:
-        return len(words) == 1 and not any(words[0] in other.cells for other in others)
-    near = {k: _numbers(pa.array([other.cell(k) for other in others]), ".") for k in figures}
-    own = {k: _numbers(pa.array([row.cells[k]]), ".").sum() for k in figures}
-    larger = all(own[k] >= near[k].sum() > 0 for k in figures)
-    return larger or any(own[k] % 1 and not (near[k] % 1).any() for k in figures)
+    numbered = any(map(str.isdigit, "".join(words)))  # an identifier
+    if len(words) > 1 or numbered or any(word in other.cells for word in words for other in others):
+        return False
+    return any(_is_sum_or_mean(row, others, figures, mark, bool(words)) for mark in NUMBER)
+
+
+def _is_sum_or_mean(
+    row: Row, others: Sequence[Row], places: list[int], mark: str, labelled: bool
+) -> bool:
+    """Whether a sample of the records leaves that possible. A mean needs a label or decimals."""
+    own = _numbers(pa.array([row.cells[k] for k in places]), mark, gaps=True)
+    cells = pa.array([other.cell(k) for other in others for k in places])
+    near = np.ma.masked_invalid(_numbers(cells, mark, gaps=True).reshape(len(others), -1))
+    larger = (near.min(axis=0) < 0) | (own >= near.max(axis=0))
+    central = np.abs(own - near.mean(axis=0)) <= 0.5 + near.std(axis=0)
+    finer = (own % 1 > 0) & (near % 1 == 0).all(axis=0)
+    # One column, such as a year or a number in a list, may be neither.
+    enough = max(len(places) - 1, 1)
+    return bool(
+        larger.filled(False).sum() >= enough
+        or finer.filled(False).any()
+        or (labelled and central.filled(False).sum() >= enough)
+    )
 
 
 def find_summaries(
@@ -70,8 +88,9 @@ def find_summaries(
     ``above`` and ``below`` are the rows in doubt, each from the edge of the file inwards.
     """
     doubtful = [*above, *below]
-    places = {k for row in doubtful for k, cell in enumerate(row.cells) if is_number(cell)}
-    keys = [(k, mark) for k in places for mark in NUMBER]
+    places = {k for row in doubtful for k in _places(row)}
+    commas = grid.usual_decimal is None or any("," in "".join(row.cells) for row in near)
+    keys = [(k, mark) for k in places for mark in (".," if commas else ".")]
     inner = {key: _Figures(_MOST_KEPT // len(keys)) for key in keys}
     lines = pa.array([row.line for row in doubtful], pa.int64())
     for block in blocks:
@@ -110,7 +129,7 @@ def find_summaries(
 def find_subtotal(rows: Sequence[Row]) -> Row | None:
     """A row among the records that is mostly empty, and the sum of some rows right above it."""
     for at, row in enumerate(rows):
-        places = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+        places = _places(row)
         words = _words(row)
         called = len(words) == 1 and any(map(_PLAIN_WORD.fullmatch, words[0].split()))
         if at < 2 or not places or len(words) > 1 or not (called or _is_hollow(row, rows[:at])):
@@ -156,14 +175,16 @@ class _Figures:
 
 
 def _moments(x: Floats) -> list[tuple[int, int, float, float, float, float]]:
-    return [(len(x), int((x != 0).sum()), x.sum(), x @ x, x.min(), x.max())] if len(x) else []
+    return (
+        [(len(x), int((x != 0).sum()), x.sum(), float(x @ x), x.min(), x.max())] if len(x) else []
+    )
 
 
 def _is_summary(
     row: Row, statistics: dict[tuple[int, str], dict[str, float]], near: Sequence[Row], run: bool
 ) -> bool:
     """``run`` says that the row stands with other summaries."""
-    places = [k for k, cell in enumerate(row.cells) if is_number(cell)]
+    places = _places(row)
     odds: dict[int, dict[str, float]] = {k: {} for k in places}
     for (k, mark), found in statistics.items():
         if k in odds and found:
@@ -211,6 +232,10 @@ def _agreements(cell: str, mark: str, found: dict[str, float]) -> dict[str, floa
     return odds
 
 
+def _places(row: Row) -> list[int]:
+    return list(islice((k for k, cell in enumerate(row.cells) if is_number(cell)), _MOST_COLUMNS))
+
+
 def _words(row: Row) -> list[str]:
     return [cell for cell in row.cells if cell and cell != "-" and not is_number(cell)]
 
@@ -222,17 +247,19 @@ def _is_named(row: Row) -> bool:
 
 def _is_hollow(row: Row, others: Collection[Row]) -> bool:
     """Whether the row has at most a label, and lacks text that most others have."""
-    texts = set(range(len(row.cells))) - number_columns(list(others), len(row.cells))
+    empty = (k for k, cell in enumerate(row.cells) if cell in ("", "-"))
+    columns = ([other.cell(k) for other in others if other.cell(k)] for k in empty)
     return len(_words(row)) < 2 and any(
-        row.cells[k] in ("", "-") and 2 * sum(bool(other.cell(k)) for other in others) > len(others)
-        for k in texts
+        2 * len(cells) > len(others) and 2 * sum(map(is_number, cells)) <= len(cells)
+        for cells in columns
     )
 
 
 def _numbers(texts: pa.Array, mark: str, *, gaps: bool = False) -> Floats:
     """The texts that are finite numbers. With ``gaps``, NaN stands for each of the others."""
     figures = as_figures(texts)
-    figures = pc.if_else(matches(figures, NUMBER[mark]), figures, None)
-    values = plain_numbers(figures, mark).cast(pa.float64()).to_numpy(zero_copy_only=False)
+    if mark != "." or not pc.all(matches(figures, PLAIN)).as_py():
+        figures = plain_numbers(pc.if_else(matches(figures, NUMBER[mark]), figures, None), mark)
+    values = figures.cast(pa.float64()).to_numpy(zero_copy_only=False)
     usable = np.abs(values) < 1e100
     return np.where(usable, values, np.nan) if gaps else values[usable]

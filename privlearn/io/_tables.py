@@ -15,17 +15,18 @@ import pyarrow.compute as pc
 from privlearn._core.arrays import Floats
 from privlearn._core.margins import find_margins, is_total_word
 from privlearn._core.validation import check_choice, check_integer
-from privlearn.exceptions import DataError, FileFormatError, ParameterError, SizeLimitError
-from privlearn.io import _header, _spelling, _stacking
+from privlearn.exceptions import DataError, FileFormatError, ParameterError
+from privlearn.io import _spelling, _stacking
 from privlearn.io._arrow import LABELS_ONCE, LEVEL_JOINT
 from privlearn.io._delimited import DelimitedGrid
 from privlearn.io._excel import ExcelGrid
-from privlearn.io._grid import Grid, Row
+from privlearn.io._grid import Grid
 from privlearn.io._layout import Label, Layout, find_layout
 from privlearn.io._options import Options, caution
 from privlearn.io._parquet import ParquetGrid
 from privlearn.io._paths import PathLike, as_path, format_to_read
 from privlearn.io._statistical import PROGRAMS, StatisticalGrid
+from privlearn.io._table_rows import table_rows
 
 MAX_CELLS = 5_000_000
 _NIL = ("", "-")
@@ -95,7 +96,7 @@ def read_table(
         grid = DelimitedGrid(path, settings)
     else:
         grid = ExcelGrid(path, kind, settings, records=False)
-    rows = _rows(grid, settings)
+    rows = table_rows(grid, settings, MAX_CELLS)
     if len(rows) > 2 and set(rows[1].cells) == set(_NIL) and not rows[1].cells[0]:
         caution(grid.about(rows.pop(1).line, "this has no label and no number, and was left out."))
     layout = find_layout(grid, rows, label_columns, settings)
@@ -170,46 +171,6 @@ def _read_jj(path: Path, published: bool) -> Any:
     if published:
         raise FileFormatError(f"{path} is a JJ file, which holds the true values, not a release.")
     return read_jj(path)
-
-
-def _rows(grid: Grid, options: Options) -> list[Row]:
-    """The rows from the header to the last of the table, without its empty columns."""
-    rows, size = [], 0
-    for row in grid.rows():
-        if row.line >= (options.header_row or 1):
-            rows.append(row)
-            size += len(row.cells)
-        if size > 2 * MAX_CELLS:
-            raise SizeLimitError(
-                f"{grid.path} has over {MAX_CELLS:,} cells, the limit for a table. If the rows "
-                "are records, tabulate them."
-            )
-    _header.check_start(grid, rows, options.header_row)
-    if options.header_row is None:
-        rows = _header.skip_title(rows, spanning=True)
-    if options.first_row is not None:
-        _header.check_first_row(grid, rows[0], options.first_row)
-    margin = min(next(k for k, cell in enumerate(row.cells) if cell) for row in rows)
-    rows = [row._replace(cells=row.cells[margin:]) for row in rows]
-    footer = options.footer_rows
-    if footer is None:
-        footer = _header.count_notes(rows, {r.line for r in rows if len(r.cells) < rows[0].filled})
-        if any(row.cells[0] != "```" for row in rows[len(rows) - footer :]):
-            problem = "notes begin here, and were left out. If they are rows, give footer_rows=0."
-            caution(grid.about(rows[-footer].line, problem))
-    rows = rows[: max(len(rows) - footer, 1)]
-    width = max(len(row.cells) for row in rows)
-    used = [k for k in range(width) if any(row.cell(k) for row in rows)]
-    _stacking.check_not_side_by_side(grid, rows, used)
-    for row in rows[1:]:
-        heading = len(row.cells) == 1 and row is not rows[-1]
-        if (len(row.cells) <= used[-1] and not heading) or any(row.cells[len(rows[0].cells) + 1 :]):
-            raise grid.error(
-                row.line,
-                "the rows differ in their number of fields. Add the missing ones, put quotes "
-                "around what holds the separator, or leave out notes with footer_rows=.",
-            )
-    return [row._replace(cells=[row.cell(k) for k in used]) for row in rows]
 
 
 def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -> Floats:

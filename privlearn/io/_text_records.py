@@ -35,6 +35,7 @@ class TextRecords:
         self, grid: Grid, options: Options, named: Collection[str], infer: bool = True
     ) -> None:
         self._grid, self._options, self._infer = grid, options, infer
+        self._seen_empty = False
         self._named = {folded(name): name for name in named}
         rows = _header.top_rows(grid, options.header_row)
         if options.header_row:
@@ -186,6 +187,8 @@ class TextRecords:
                 f"there are fewer fields than the header's {self._least}. Add the missing ones, "
                 "empty if need be, or leave out notes at the end with footer_rows=.",
             )
+        if not (self._infer or self._seen_empty):
+            self._warn_of_empty(block)
         for k, profile in profiles.items():
             profile.add(texts := _array(block, k), lines)
             self._n_bytes += texts.nbytes
@@ -273,6 +276,17 @@ class TextRecords:
                 row.line,
                 "this is a subtotal of the rows above it. Remove the subtotals, or keep every row "
                 "as a record with footer_rows=0.",
+            )
+
+    def _warn_of_empty(self, block: pa.Table) -> None:
+        empty = reduce(pc.and_, (pc.equal(column, "") for column in block.columns[:-2]))
+        if len(self.names) > 1 and anywhere(empty):
+            self._seen_empty = True
+            caution(
+                self._grid.about(
+                    block[LINE].filter(empty)[0].as_py(), "every field is empty. Such "
+                )
+                + "rows are read as records with missing values: remove them if they are none."
             )
 
     def _warn_of_footer(self, rows: list[Row], count: int) -> None:

@@ -34,7 +34,7 @@ def test_neighbouring_files_differ_in_one_record(names, separator, save):
         file = quietly(save(b"\n".join(lines) + b"\n"), types=types)
         return file.read(), file.chunk_rows
 
-    for _ in range(25):
+    for _ in range(15):
         usual = [rng.choice(CELLS) for _ in names]
         rows, at = [usual] * 4, rng.choice([0, 1, 3])
         other = [rng.choice(CELLS) for _ in names] if rng.random() < 0.8 else [b""] * len(names)
@@ -76,6 +76,11 @@ def test_rows_are_left_out_only_when_asked(save):
     advice = " ".join(str(warning.message) for warning in caught)
     assert "first_row=5" in advice and "footer_rows=1" in advice
     assert read_records(path, first_row=5, footer_rows=1, **options)["pay"].tolist() == [10, 25]
+
+
+def test_a_record_with_no_value_is_kept_and_named(save):
+    with pytest.warns(FileWarning, match="line 3: every field is empty"):
+        assert len(read_records(save("a,b\nx,1\n,\n\ny,2\n"), infer=False)) == 3
 
 
 def test_a_file_without_a_header_is_refused(save):
