@@ -166,7 +166,9 @@ def _under_markers(
     if text is None or span is None or not span.holds(table.values[marked]).all():
         return table.to_problem(singletons=singletons), []
     others = release.given & (release.lower == -np.inf) & (release.upper == np.inf)
-    problem, _ = under_marker(table, span, marked, others, singletons)
+    exact = release.lower == release.upper  # these count as they would be marked, if hidden
+    marked = marked | (exact & span.holds(table.values))
+    problem, _ = under_marker(table, span, marked, others | exact, singletons)
     note = f"A cell marked {text!r} is known to be in that marker's range, and others outside it."
     if text == marker or (counted and span.holds(np.array([threshold - 1.0])).all()):
         return problem, [note]

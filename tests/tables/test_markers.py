@@ -15,6 +15,7 @@ from privlearn.tables import (
     ControlledRounder,
     MinFrequency,
     Table,
+    Tabulator,
     audit,
 )
 
@@ -209,3 +210,13 @@ def test_figures_that_pass_through_as_labels_are_audited(figures):
 def test_a_polars_frame_is_read_back_too():
     table = pl.DataFrame({"area": ["N", "S"], "a": [2, 40], "b": [30, 50]})
     assert CellSuppressor(marker="1-4").transform(table).row(0) == ("N", "1-4", "x")
+
+
+def test_a_three_way_release_passes_the_audit_of_its_text():
+    rng = np.random.default_rng(8)
+    n = int(rng.integers(5, 90))
+    sizes = {"x": 5, "y": 5, "z": 3}
+    codes = {k: rng.choice(list("abcd")[: rng.integers(2, most)], n) for k, most in sizes.items()}
+    table = Tabulator(["x", "z"], "y").tabulate(pd.DataFrame(codes))
+    published = CellSuppressor(marker="<5", singletons="exact").transform(table)
+    assert audit(published, table, singletons="exact").safe
