@@ -141,7 +141,9 @@ def test_a_row_transformer_gives_the_release_of_pandas(name, convert):
         if name.startswith("response"):
             continue
         if expected[label].dtype == PEOPLE[label].dtype:
-            assert dtype_of(release, label) == dtype_of(people, label), label
+            before, after = dtype_of(people, label), dtype_of(release, label)
+            # A polars Categorical would share the raw column's table of values.
+            assert after == before or (isinstance(before, pl.Categorical) and after == pl.Enum), label
 
 
 def test_private_training_keeps_the_kind(convert):

@@ -6,9 +6,10 @@ from collections.abc import Hashable, Sequence
 from typing import TypeVar
 
 import pandas as pd
+from narwhals.dependencies import is_polars_dataframe
 
 from privlearn._core.arrays import Ints
-from privlearn._core.frames import Column
+from privlearn._core.frames import Column, Frame
 from privlearn.tv._model import Model, posteriors
 from privlearn.tv._records import Roles
 from privlearn.tv._values import NUMBER, kind_of, own_categories
@@ -23,7 +24,7 @@ def released_labels(model: Model, private: Sequence[Hashable]) -> list[Hashable]
 
 
 def released_columns(
-    model: Model, outputs: Ints, inputs: Sequence[pd.Series], sources: Sequence[int]
+    model: Model, outputs: Ints, frame: Frame, inputs: Sequence[pd.Series], sources: Sequence[int]
 ) -> list[Column]:
     """Every value comes from the model's tables, by output. None comes from ``inputs``."""
     labels = released_labels(model, [column.name for column in inputs])
@@ -32,10 +33,17 @@ def released_columns(
     if model.settings.output == "posterior":
         table = posteriors(model.prior, model.channel).T
         return [Column(label, row[outputs]) for label, row in zip(labels, table, strict=True)]
-    return [
-        Column(given.name, values.array.take(outputs), source if _fits(values, given) else None)
-        for values, given, source in zip(_shown(model)[1], inputs, sources, strict=True)
-    ]
+    columns, polars = [], is_polars_dataframe(frame.native)
+    for values, given, source in zip(_shown(model)[1], inputs, sources, strict=True):
+        # polars would share the raw column's categories. pyarrow lists those that it is given.
+        declared = polars and all(isinstance(c.dtype, pd.CategoricalDtype) for c in (values, given))
+        if declared:  # an Enum keeps its order, and a Categorical is read as sorted
+            places = given.cat.categories.get_indexer(values.cat.categories)
+            if (places >= 0).all() and not values.cat.ordered:
+                values = values.cat.reorder_categories(values.cat.categories[places.argsort()])
+        like = source if _fits(values, given) else None
+        columns.append(Column(given.name, values.array.take(outputs), like, declared))
+    return columns
 
 
 def _shown(model: Model) -> list[tuple[pd.Series, ...]]:

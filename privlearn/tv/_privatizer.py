@@ -397,7 +397,7 @@ class TVPrivatizer(RowMechanism):
         context = "TVPrivatizer", model.settings.epsilon, model.channel, list(map(str, labels))
         outputs = model.draw(states, ticket.stream(*context, states))
         released = _outputs.released_columns(
-            model, outputs, columns, [where[k] for k in roles.private]
+            model, outputs, frame, columns, [where[k] for k in roles.private]
         )
         passed = [Column(frame.labels[where[k]], source=where[k]) for k in roles.passed]
         return frame.assemble(_outputs.arrange(model, roles, released, passed))

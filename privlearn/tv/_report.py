@@ -108,7 +108,7 @@ def build_report(
     table = pd.DataFrame(dict(zip(("group", "rows", "before", "after"), groups, strict=True)))
     name, meaning = _UTILITY_NAMES[settings.utility]
     sign = 1 if settings.utility == "mutual_information" else -1
-    unchanged = entropy(np.bincount(states, weights))
+    unchanged = entropy(np.bincount(states, weights).astype(np.float64))
     best = (
         "proven optimal"
         if found.optimal
@@ -142,6 +142,7 @@ def build_report(
         not_covered=_not_covered(model, passed, seeded),
         warnings=tuple(notes),
         details=tuple(details),
+        hidden=model.grouping.names,
         protected=tuple(map(str, released)),
         unprotected=tuple(str(column.name) for column in passed),
     )

@@ -6,7 +6,9 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
+from sklearn.pipeline import make_pipeline
 
 from privlearn import TVPrivatizer
 from privlearn.exceptions import DataError, PrivacyWarning
@@ -50,11 +52,16 @@ def listed(column):
         return list(column.cat.categories)
     if isinstance(column, pl.Series):
         return column.dtype.categories.to_list()
-    return column.combine_chunks().dictionary.to_pylist()
+    values = column.combine_chunks().dictionary.to_pylist()
+    assert values == list(dict.fromkeys(column.to_pylist()))  # the release's own order
+    return sorted(values)
 
 
 CATEGORICAL = {
     "pandas": lambda f: f.astype({"job": pd.CategoricalDtype(f["job"].unique())}),
+    "polars": lambda f: pl.from_pandas(f).cast({"job": pl.Categorical}),
+    "enum": lambda f: pl.from_pandas(f).cast({"job": pl.Enum(["a", "SECRET", "b", "c"])}),
+    "pyarrow": lambda f: pa.table({"sex": f["sex"], "job": pa.array(f["job"]).dictionary_encode()}),
 }
 
 
@@ -74,6 +81,27 @@ def test_an_ordered_dtype_keeps_its_order():
     people = jobs().astype({"job": pd.CategoricalDtype(["b", "SECRET", "c", "a"], ordered=True)})
     released = TVPrivatizer("sex").fit(people[:2000]).transform(people)
     assert released["job"].dtype == pd.CategoricalDtype(["b", "c", "a"], ordered=True)
+
+
+def test_an_enum_keeps_its_order():
+    people = pl.from_pandas(jobs()).cast({"job": pl.Enum(["b", "SECRET", "c", "a"])})
+    assert TVPrivatizer("sex").fit_transform(people)["job"].dtype == pl.Enum(["b", "c", "a"])
+
+
+def test_the_report_names_what_is_hidden():
+    report = TVPrivatizer("sex").fit(jobs()).report(jobs()).public()
+    assert (report.hidden, report.protected) == (("sex",), ("job",))
+    assert "Hidden: sex" in str(report)
+    assert "Protected" not in str(report)
+
+
+def test_a_notebook_shows_nothing_that_was_learnt():
+    privatizer = TVPrivatizer("sex").fit(jobs().replace("a", "COMMON"))
+    for shown in (privatizer, make_pipeline(privatizer)):
+        html = shown._repr_html_()
+        assert "TVPrivatizer" in html
+        for trace in ("COMMON", "raw_leakage_", "channel_", f"{privatizer.raw_leakage_:.4g}"):
+            assert trace not in html
 
 
 def rows_equal_to(table, records):

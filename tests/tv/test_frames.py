@@ -44,8 +44,10 @@ def test_polars_and_pyarrow_give_what_pandas_gives(mixed, columns, convert):
     privatizer = TVPrivatizer("sex", columns=columns, remainder="passthrough", random_state=0)
     expected, other = convert(privatizer.fit_transform(mixed)), convert(mixed)
     for released in (privatizer.transform(other), privatizer.fit_transform(other)):
-        assert released.schema == expected.schema
-        assert pl.DataFrame(released).equals(pl.DataFrame(expected))
+        released, wanted = pl.DataFrame(released), pl.DataFrame(expected)
+        assert released["category"].dtype in (pl.Categorical, pl.Enum)
+        assert released.drop("category").schema == wanted.drop("category").schema
+        assert released.cast({"category": pl.String}).equals(wanted.cast({"category": pl.String}))
 
 
 ODD = {
