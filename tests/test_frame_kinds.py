@@ -143,7 +143,9 @@ def test_a_row_transformer_gives_the_release_of_pandas(name, convert):
         if expected[label].dtype == PEOPLE[label].dtype:
             before, after = dtype_of(people, label), dtype_of(release, label)
             # A polars Categorical would share the raw column's table of values.
-            assert after == before or (isinstance(before, pl.Categorical) and after == pl.Enum), label
+            assert after == before or (isinstance(before, pl.Categorical) and after == pl.Enum), (
+                label
+            )
 
 
 def test_private_training_keeps_the_kind(convert):

@@ -73,6 +73,16 @@ def attack(
     Returns
     -------
     AttackResult
+
+    See Also
+    --------
+    tv_leakage : A bound on what any attack gains in accuracy.
+
+    Examples
+    --------
+    >>> result = attack(["a", "b"] * 100, ["f", "m"] * 100)
+    >>> result.accuracy, result.baseline
+    (1.0, 0.5)
     """
     seed = check_seed(random_state)
     random = np.random.default_rng(None if seed is None else seed % 2**64)

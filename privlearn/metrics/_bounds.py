@@ -67,6 +67,21 @@ def leakage_bounds(
 
     ``cost_bound`` is the largest absolute cost in the attacker's inference. The other arguments
     are those of ``tv_leakage``.
+
+    See Also
+    --------
+    tv_leakage, mutual_information, maximal_leakage
+
+    References
+    ----------
+    Rassouli and Gündüz, "Optimal Utility-Privacy Trade-off with Total Variation Distance as a
+    Privacy Measure".
+
+    Examples
+    --------
+    >>> bounds = leakage_bounds([[1, 0], [0, 1]])
+    >>> bounds.tv_leakage, bounds.maximal_upper
+    (0.5, 1.0)
     """
     cost_bound = check_number("cost_bound", cost_bound, at_least=0)
     p = joint_of(joint, release, sample_weight)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
+from privlearn._core.validation import counted
 from privlearn.exceptions import DataError, DataTypeError, SizeLimitError
 
 MOST_CELLS = 20_000_000
@@ -90,7 +91,9 @@ def combination_codes(frame: Frame) -> Ints:
 
 def check_same_length(expected: int, found: int, name: str) -> None:
     if found != expected:
-        raise DataError(f"{name} has {found:,} rows, but the data has {expected:,}. Align them.")
+        raise DataError(
+            f"{name} has {counted(found, 'row')}, but the data has {expected:,}. Align them."
+        )
 
 
 def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
@@ -102,7 +105,7 @@ def check_weights(sample_weight: Any, n_rows: int) -> Floats | None:
     except (TypeError, ValueError):
         weights = np.empty(0)
     if weights.shape != (n_rows,):
-        raise DataError(f"sample_weight must hold one number for each of the {n_rows:,} rows.")
+        raise DataError(f"sample_weight must hold one number for each row: {n_rows:,} in all.")
     if not np.isfinite(weights).all() or weights.min() < 0 or weights.max() == 0:
         raise DataError("Each sample_weight must be finite and not negative, and not all zero.")
     return weights / weights.max()

@@ -31,6 +31,16 @@ def tv_leakage(joint: Any, release: Any = None, *, sample_weight: Any = None) ->
     sample_weight : array-like of shape (n_rows,), optional
         Weights of the records.
 
+    See Also
+    --------
+    leakage_bounds : What it implies for the other measures.
+    attack : A classifier's attempt, for releases with many distinct rows.
+
+    References
+    ----------
+    Rassouli and Gündüz, "Optimal Utility-Privacy Trade-off with Total Variation Distance as a
+    Privacy Measure".
+
     Examples
     --------
     >>> tv_leakage([[1, 0], [0, 1]]), tv_leakage(list("aabb"), list("xyxy"))

@@ -62,11 +62,24 @@ def tradeoff_curve(
         the standard deviation over the test folds. The mechanism's own figure, ``leakage`` or
         ``w1``, is its mean over the training folds, and ``holdout_leakage`` or ``holdout_w1`` its
         mean over the test folds.
+
+    See Also
+    --------
+    smallest_epsilon : The most private epsilon that scores enough.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from privlearn import TVPrivatizer
+    >>> X = np.tile([[0, 0], [1, 1]], (50, 1))  # the second column gives the first away
+    >>> curve = tradeoff_curve(TVPrivatizer(0), X, epsilons=[0.05, 0.1])
+    >>> curve["score"].round(2).tolist()
+    [-0.45, -0.4]
     """
-    trial = _Trial.of(estimator, X, y, cv, scoring, param_name, groups, params)
-    grid = trial.grid(epsilons)
-    with progress_bar("Trying epsilons", progress, total=len(grid) * len(trial.folds)) as bar:
-        folds = trial.run(grid, n_jobs, bar, measure=True).groupby("epsilon")
+    validation = _CrossValidation.of(estimator, X, y, cv, scoring, param_name, groups, params)
+    grid = validation.grid(epsilons)
+    with progress_bar("Trying epsilons", progress, total=len(grid) * len(validation.folds)) as bar:
+        folds = validation.run(grid, n_jobs, bar, measure=True).groupby("epsilon")
     curve = folds.mean()
     curve.insert(1, "score_std", folds["score"].std(ddof=0))
     return curve.reset_index()
@@ -110,19 +123,32 @@ def smallest_epsilon(
     ------
     InfeasibleError
         If none does. The message gives the best score seen.
+
+    See Also
+    --------
+    tradeoff_curve : The score at every epsilon.
+    most_private : The same choice within ``GridSearchCV``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from privlearn import TVPrivatizer
+    >>> X = np.tile([[0, 0], [1, 1]], (50, 1))  # the second column gives the first away
+    >>> smallest_epsilon(TVPrivatizer(0), X, min_score=-0.42, epsilons=[0.05, 0.1, 0.2])
+    0.1
     """
     check_number("min_score", min_score)
     if refine is None:
         refine = 5 if epsilons is None else 0
     check_integer("refine", refine, at_least=0)
-    trial = _Trial.of(estimator, X, y, cv, scoring, param_name, groups, params)
-    grid = trial.grid(epsilons)
+    validation = _CrossValidation.of(estimator, X, y, cv, scoring, param_name, groups, params)
+    grid = validation.grid(epsilons)
     scores: dict[float, float] = {}
 
     with progress_bar("Trying epsilons", progress, unit="fold") as bar:
 
         def good_enough(epsilon: float) -> bool:
-            scores[epsilon] = trial.run([epsilon], n_jobs, bar)["score"].mean(skipna=False)
+            scores[epsilon] = validation.run([epsilon], n_jobs, bar)["score"].mean(skipna=False)
             return scores[epsilon] >= min_score
 
         first = next((k for k, epsilon in enumerate(grid) if good_enough(epsilon)), None)
@@ -137,7 +163,7 @@ def smallest_epsilon(
 
 
 @dataclass(frozen=True, repr=False)
-class _Trial:
+class _CrossValidation:
     """An estimator, its data and its folds, to be scored at any epsilon."""
 
     estimator: Any
@@ -159,7 +185,7 @@ class _Trial:
         param_name: str | None,
         groups: Any,
         params: Mapping[str, Any] | None,
-    ) -> _Trial:
+    ) -> _CrossValidation:
         if isinstance(scoring, (list, tuple, set, dict)):
             raise ParameterError("scoring must be one score. For several, use GridSearchCV.")
         names = list(_mechanisms_by_epsilon(estimator))

@@ -34,6 +34,20 @@ def most_private(
         In place of ``min_score``: how far below the best mean test score is good enough.
     param_name : str, optional
         The searched parameter to minimize. By default, the one called ``epsilon``.
+
+    See Also
+    --------
+    smallest_epsilon : A search on epsilon alone.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from privlearn import TVPrivatizer
+    >>> X = np.tile([[0, 0], [1, 1]], (50, 1))  # the second column gives the first away
+    >>> from sklearn.model_selection import GridSearchCV
+    >>> grid = {"epsilon": [0.05, 0.1, 0.2]}
+    >>> GridSearchCV(TVPrivatizer(0), grid, refit=most_private(-0.42)).fit(X).best_params_
+    {'epsilon': 0.1}
     """
     if (min_score is None) == (tolerance is None):
         raise ParameterError("Give either min_score or tolerance, as in most_private(0.8).")

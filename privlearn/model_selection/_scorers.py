@@ -41,7 +41,7 @@ class _PrivacyScorer:
                 "TVPrivatizer measures 'leakage', and the noise mechanisms 'w1'."
             )
         raise ParameterError(
-            f"{self.figure!r} is measured by the step(s) {listing(found)}. Pick one with "
+            f"{self.figure!r} is measured by {listing(found)}. Pick one with "
             f"privacy_scorer({self.figure!r}, step=...)."
         )
 

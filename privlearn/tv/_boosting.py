@@ -14,7 +14,7 @@ from scipy.special import expit, logit
 from sklearn.tree import DecisionTreeRegressor
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn.tv._levels import Levels
+from privlearn.tv._levels import Codebook
 from privlearn.tv._values import CATEGORY
 
 LEAVES = 16
@@ -54,7 +54,7 @@ class Forest:
 
 
 def boost(
-    levels: Sequence[Levels], codes: Sequence[Ints], goal: Floats, weights: Floats, share: float
+    levels: Sequence[Codebook], codes: Sequence[Ints], goal: Floats, weights: Floats, share: float
 ) -> Forest:
     """Fit ``goal`` on the first ``share`` of shuffled rows, until the rest gain no more."""
     grow = np.arange(len(goal)) < max(1, int(share * len(goal)))
@@ -96,7 +96,7 @@ def boost(
     return Forest(reach, np.array(leaves[:kept]), start, logistic)
 
 
-def _ranks(levels: Levels, codes: Ints, goal: Floats) -> Floats:
+def _ranks(levels: Codebook, codes: Ints, goal: Floats) -> Floats:
     """An order of the codes to split on: by size, or for categories by their mean goal."""
     size = len(levels) + 1
     if levels.kind != CATEGORY:

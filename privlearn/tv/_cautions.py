@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.tv._model import Model
 from privlearn.tv._quantizer import Combinations
 
@@ -27,14 +27,14 @@ def about_fit(model: Model, labels: Sequence[Hashable]) -> list[str]:
         )
     if model.grouping.binned:
         notes.append(
-            f"The sensitive column(s) {listing(model.grouping.binned)} have many values and were "
+            f"The sensitive values of {listing(model.grouping.binned)} are many and were "
             f"binned into at most {settings.sensitive_bins} ranges. Only the range is hidden, not "
             "the place within it. Set sensitive_bins, or bin them yourself."
         )
     pairs = zip(labels, model.quantizer.levels, strict=True)
     if constant := [label for label, level in pairs if len(level) == 1 and level.exact]:
         notes.append(
-            f"The column(s) {listing(constant)} are constant, rare values aside, and tell nothing. "
+            f"The values of {listing(constant)} are constant, rare ones aside, and tell nothing. "
             "Check the data, or leave them out with columns=[...]."
         )
     return notes + exposed_groups(model, found.group_leakage)
@@ -54,8 +54,11 @@ def exposed_groups(model: Model, distances: Floats) -> list[str]:
     limit = max(_EXPOSED, 5 * settings.epsilon, (settings.group_epsilon or 0) + 1e-9)
     if not (distances > limit).any():
         return []
+    groups = counted(
+        (distances > limit).sum(), "rare sensitive group is", "rare sensitive groups are"
+    )
     return [
-        f"{(distances > limit).sum()} rare sensitive group(s) are poorly hidden: the release for "
+        f"{groups} poorly hidden: the release for "
         f"one differs from everyone's by {distances.max():.3g}, where 1 means that it names them. "
         "epsilon is an average over all records. Set group_epsilon to cap each group."
     ]
@@ -75,7 +78,7 @@ def row_numbers(columns: Sequence[pd.Series]) -> list[str]:
     if not keys:
         return []
     return [
-        f"The column(s) {listing(keys)} look like an identifier: no value repeats. They are binned "
+        f"The values of {listing(keys)} look like an identifier: none repeats. They are binned "
         "like any number, which wastes states. Leave them out with columns=[...]."
     ]
 
@@ -87,7 +90,7 @@ def about_estimate(model: Model) -> list[str]:
     notes = []
     if thin := int((found.state_rows[:-1] < least).sum()):
         notes.append(
-            f"{thin} of the {len(model.prior)} states are too thin to estimate well: they have "
+            f"{counted(thin, 'state is', 'states are')} too thin to estimate well, with "
             f"under {least} rows, {_THIN_ROWS_PER_GROUP} for each sensitive group. Fit on more "
             "rows, raise min_rows or lower max_states."
         )
@@ -119,6 +122,7 @@ def about_batch(
         return []
     what = f"a value of {listing(named)}" if named else f"a combination of {listing(labels)}"
     return [
-        f"{len(lost):,} of {len(states):,} rows have {what} that was unseen at fit, or too rare to "
-        "estimate. They get a random draw that tells nothing about them."
+        f"{len(lost):,} of {counted(len(states), 'row')} {'has' if len(lost) == 1 else 'have'} "
+        f"{what} that was unseen at fit, or too rare to estimate. Such a row gets a random draw "
+        "that tells nothing about it."
     ]

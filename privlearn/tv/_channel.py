@@ -12,11 +12,19 @@ from scipy import sparse
 
 from privlearn._core.arrays import Floats
 from privlearn._core.progress import Deadline
-from privlearn._core.validation import check_number
+from privlearn._core.validation import check_number, counted
 from privlearn.exceptions import ParameterError, SizeLimitError, SolverError
 from privlearn.metrics._joint import check_joint
 from privlearn.tv._solvers.choice import Solver
-from privlearn.tv._solvers.problem import Answer, Cost, Entropy, Loss, Problem, Variance, tolerance
+from privlearn.tv._solvers.problem import (
+    Answer,
+    ChannelProblem,
+    Entropy,
+    ExpectedCost,
+    Loss,
+    Variance,
+    tolerance,
+)
 from privlearn.tv._solvers.repair import safe_channel
 from privlearn.tv._utilities import check_cost, resolve, tabulate
 
@@ -99,6 +107,16 @@ def optimal_channel(
     -------
     ChannelResult
 
+    See Also
+    --------
+    channel_path : Several epsilons at once.
+    TVPrivatizer : The same problem on records.
+
+    References
+    ----------
+    Rassouli and Gündüz, "Optimal Utility-Privacy Trade-off with Total Variation Distance as a
+    Privacy Measure".
+
     Examples
     --------
     >>> result = optimal_channel([[2, 1, 0], [1, 1, 1], [0, 1, 2]], 0.1)
@@ -127,14 +145,24 @@ def channel_path(
     """``optimal_channel`` at each of ``epsilons``, every solve starting from the one before.
 
     The results are in the order given, and ``time_limit`` is for each.
+
+    See Also
+    --------
+    optimal_channel : One epsilon, and the other parameters.
+
+    Examples
+    --------
+    >>> path = channel_path([[3, 1], [1, 3]], [0, 0.125, 0.25])
+    >>> [round(result.utility, 4) for result in path]
+    [0.5, 0.25, 0.0]
     """
     if not isinstance(epsilons, Iterable):
         raise ParameterError("epsilons must be a list of numbers. For one, use optimal_channel.")
     wanted = [check_epsilon("epsilon", epsilon) for epsilon in epsilons]
     if time_limit is not None:
         time_limit = check_number("time_limit", time_limit, above=0)
-    task = _Task(check_joint(joint), resolve(utility), values, group_epsilon)
-    results = {e: task.solve(e, Deadline(time_limit)) for e in sorted(set(wanted), reverse=True)}
+    scaled = _ScaledProblem(check_joint(joint), resolve(utility), values, group_epsilon)
+    results = {e: scaled.solve(e, Deadline(time_limit)) for e in sorted(set(wanted), reverse=True)}
     return [results[epsilon] for epsilon in wanted]
 
 
@@ -152,7 +180,7 @@ def check_size(n_groups: int, n_states: int) -> None:
         )
 
 
-class _Task:
+class _ScaledProblem:
     """The user's problem, without its empty rows and columns and with a loss of order 1.
 
     The utility is ``offset + scale * loss``.
@@ -164,7 +192,7 @@ class _Task:
         caps = None
         if group_epsilon is not None:
             caps = (_check_caps(group_epsilon, len(joint)) * joint.sum(axis=1))[groups]
-        self.problem = Problem(joint[groups][:, self.seen], caps)
+        self.problem = ChannelProblem(joint[groups][:, self.seen], caps)
         self.cost: Floats | None = None
         self.values: Floats | None = None
         self.offset, self.scale = 0.0, 1.0
@@ -205,12 +233,12 @@ class _Task:
         steps = extra[np.isfinite(extra) & (extra > 0)]
         self.offset = float(prior @ least)
         self.scale = float(np.quantile(steps, 0.1, method="lower")) if len(steps) else 1.0
-        return Cost(extra / self.scale)
+        return ExpectedCost(extra / self.scale)
 
     def solve(self, epsilon: float, deadline: Deadline) -> ChannelResult:
         answer = self._answer(epsilon, deadline)
         problem, loss, outputs = self.problem, self.loss, None
-        if isinstance(loss, Cost):
+        if isinstance(loss, ExpectedCost):
             allowed = np.isfinite(loss.matrix)
             channel = safe_channel(problem, answer.mass, epsilon, allowed)
             value = float(problem.prior @ (channel * np.where(allowed, loss.matrix, 0)).sum(axis=1))
@@ -245,9 +273,12 @@ class _Task:
                 return self.solver.solve(epsilon, deadline)
             except SolverError:
                 loss = self.loss
-                if not isinstance(loss, Cost) or loss.matrix[np.isfinite(loss.matrix)].max() <= 1:
+                if (
+                    not isinstance(loss, ExpectedCost)
+                    or loss.matrix[np.isfinite(loss.matrix)].max() <= 1
+                ):
                     raise
-                self.scale, self.loss = self.scale * 1e3, Cost(loss.matrix / 1e3)
+                self.scale, self.loss = self.scale * 1e3, ExpectedCost(loss.matrix / 1e3)
                 self.solver = Solver(self.problem, self.loss)
 
     def _with_unseen(self, channel: Floats) -> Floats:
@@ -286,5 +317,8 @@ def _check_values(values: Any, n_states: int) -> Floats:
 def _labels(values: Any, n_states: int) -> list[Any]:
     labels = list(range(n_states) if values is None else values)
     if len(labels) != n_states:
-        raise ParameterError(f"values has {len(labels)} entries; give one for each of {n_states}.")
+        raise ParameterError(
+            f"values has {counted(len(labels), 'entry', 'entries')} for "
+            f"{counted(n_states, 'state')}. Give one for each."
+        )
     return labels

@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame
 from privlearn.tv._fitting import Coding, Tallies, held_out, learn_coding
-from privlearn.tv._model import Settings
-from privlearn.tv._records import Records, Roles, Sample, read_records
+from privlearn.tv._records import Records, Roles, lots, read_records
+from privlearn.tv._settings import Settings
+
+SAMPLE_ROWS = 200_000
 
 
 def fit_in_chunks(
@@ -21,42 +28,70 @@ def fit_in_chunks(
     target: Hashable | None,
 ) -> tuple[Coding, Tallies, Records]:
     """Learn the coding from a bounded sample, then count every row with it."""
-    reader = _Reader(
-        settings,
-        [labels[k] for k in roles.private],
-        [labels[k] for k in roles.sensitive],
-        target if settings.utility == "target" else None,
-    )
-    sample = chunks.reduce(reader.sample, Sample.merge).records()
+    private, sensitive = ([labels[k] for k in role] for role in (roles.private, roles.sensitive))
+    read = partial(_read, private, sensitive, target if settings.utility == "target" else None)
+    sample = chunks.reduce(partial(_sample, read, settings), Sample.merge).records()
     coding = learn_coding(sample, settings)
-    return coding, chunks.reduce(_Counter(reader, coding), coding.merge), sample
+    return coding, chunks.reduce(partial(_count, read, coding), coding.merge), sample
 
 
-@dataclass(frozen=True)
-class _Reader:
-    settings: Settings
-    private: list[Hashable]
-    sensitive: list[Hashable]
-    target: Hashable | None
-
-    def read(self, chunk: Any) -> Records:
-        frame = Frame.of(chunk)
-        y = None if self.target is None else frame.column(frame.locate([self.target], "target")[0])
-        private, sensitive = (
-            frame.locate(self.private, "columns"),
-            frame.locate(self.sensitive, "sensitive"),
-        )
-        return read_records(frame, private, sensitive, y=None if y is None else y.array)
-
-    def sample(self, chunk: Any, position: int) -> Sample:
-        records = self.read(chunk)
-        return Sample.of(records.where(~held_out(self.settings, position, len(records))), position)
+def _read(private: Any, sensitive: Any, target: Hashable | None, chunk: Any) -> Records:
+    frame = Frame.of(chunk)
+    y = None if target is None else frame.column(frame.locate([target], "target")[0]).array
+    positions = frame.locate(private, "columns"), frame.locate(sensitive, "sensitive")
+    return read_records(frame, *positions, y=y)
 
 
-@dataclass(frozen=True)
-class _Counter:
-    reader: _Reader
-    coding: Coding
+def _sample(read: Any, settings: Settings, chunk: Any, position: int) -> Sample:
+    records = read(chunk)
+    return Sample.of(records.where(~held_out(settings, position, len(records))), position)
 
-    def __call__(self, chunk: Any, position: int) -> Tallies:
-        return self.coding.tally(self.reader.read(chunk), position)
+
+def _count(read: Any, coding: Coding, chunk: Any, position: int) -> Tallies:
+    return coding.tally(read(chunk), position)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sample:
+    """The ``SAMPLE_ROWS`` rows with the lowest lots, in the order of their chunks."""
+
+    parts: dict[int, tuple[Records, Floats]]
+
+    @classmethod
+    def of(cls, records: Records, position: int) -> Sample:
+        return cls({position: (records, lots(position, len(records), purpose=1))}).merge(cls({}))
+
+    def merge(self, other: Sample) -> Sample:
+        parts = self.parts | other.parts
+        drawn = np.concatenate([part[1] for part in parts.values()])
+        if len(drawn) > SAMPLE_ROWS:
+            limit = np.partition(drawn, SAMPLE_ROWS)[SAMPLE_ROWS]
+            parts = {
+                position: (records.where(lot < limit), lot[lot < limit])
+                for position, (records, lot) in parts.items()
+                if (lot < limit).any()
+            }
+        return replace(self, parts=parts)
+
+    def records(self) -> Records:
+        pieces = [self.parts[position][0] for position in sorted(self.parts)]
+
+        def joined(role: str) -> list[pd.Series]:
+            return [_concat(c) for c in zip(*(getattr(p, role) for p in pieces), strict=True)]
+
+        weights = np.concatenate([piece.weights for piece in pieces])
+        return Records(joined("private"), joined("sensitive"), joined("target"), weights)
+
+
+def _concat(pieces: Sequence[pd.Series]) -> pd.Series:
+    """A chunk in which a column is all missing has no say in its dtype."""
+    filled = [piece[:1] for piece in pieces if not piece.isna().all()] or [pieces[0][:1]]
+    dtype = pd.concat(filled).dtype
+    if all(piece.dtype == dtype for piece in pieces):
+        return pd.concat(pieces, ignore_index=True)
+    joined = pd.concat([piece.astype(object) for piece in pieces], ignore_index=True)
+    if all(isinstance(piece.dtype, pd.CategoricalDtype) for piece in filled):
+        return joined.astype(dtype if isinstance(dtype, pd.CategoricalDtype) else "category")
+    if joined.hasnans and isinstance(dtype, np.dtype) and dtype.kind in "biu":
+        dtype = pd.array(np.empty(0, dtype)).dtype  # its nullable twin
+    return joined.where(joined.notna(), None).astype(dtype)

@@ -9,27 +9,27 @@ import numpy as np
 import pandas as pd
 
 from privlearn._core.arrays import Floats, Mask
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.exceptions import AuditError, DataError, ParameterError
 from privlearn.metrics._leakage import tv_leakage
 from privlearn.tv import _figures
-from privlearn.tv._certified import certified_channel
 from privlearn.tv._channel import MOST_CELLS, ChannelResult
-from privlearn.tv._costs import cost_of_states
-from privlearn.tv._goals import Goal
 from privlearn.tv._groups import MOST_EXACT, Grouping, learn_grouping
-from privlearn.tv._levels import Levels
-from privlearn.tv._model import Findings, Model, Settings, posteriors, unit, with_stateless_row
+from privlearn.tv._levels import Codebook
+from privlearn.tv._model import Findings, Model, posteriors, unit, with_stateless_row
+from privlearn.tv._objective import Objective, certified_channel
 from privlearn.tv._quantizer import Quantizer, learn_quantizer
 from privlearn.tv._records import Records, lots
 from privlearn.tv._representatives import Representatives
+from privlearn.tv._settings import Settings
 from privlearn.tv._solvers.repair import ROUNDING
-from privlearn.tv._tally import Tally, count, learn_targets
+from privlearn.tv._tally import StateCounts, count, learn_targets
+from privlearn.tv._utilities import cost_of_states
 from privlearn.tv._values import CATEGORY
 
 _MOST_GOALS = 8
 
-Tallies = dict[bool, Tally]
+Tallies = dict[bool, StateCounts]
 """The tallies of the rows that are held out (True) and of the others (False), if there are any."""
 
 
@@ -46,7 +46,7 @@ class Coding:
 
     Attributes
     ----------
-    shaping : Tally or None
+    shaping : StateCounts or None
         The rows whose sensitive attribute shaped the states, if any did.
     """
 
@@ -54,8 +54,8 @@ class Coding:
     min_rows: int
     grouping: Grouping
     quantizer: Quantizer
-    targets: tuple[Levels, ...]
-    shaping: Tally | None
+    targets: tuple[Codebook, ...]
+    shaping: StateCounts | None
 
     def tally(self, records: Records, position: int) -> Tallies:
         held = held_out(self.settings, position, len(records))
@@ -75,16 +75,16 @@ class Coding:
 def learn_coding(records: Records, settings: Settings) -> Coding:
     """Learn the groups and the states from rows that are not held out."""
     if len(records) < 2:
-        raise DataError(f"There is {len(records)} sample to fit on. Pass many more rows.")
+        raise DataError(f"Cannot fit on {counted(len(records), 'sample')}. Pass many more rows.")
     min_rows = settings.min_rows or int(np.clip(len(records) // 10, 2, 5))
     grouping = learn_grouping(records.sensitive, settings.sensitive_bins)
     members, groups = grouping.code(records.sensitive)
     if len(groups) > max(MOST_EXACT, 0.9 * len(records)):
         raise DataError(
-            f"The sensitive column(s) {listing(grouping.names)} look like an identifier: nearly "
+            f"The sensitive attribute {listing(grouping.names)} looks like an identifier: nearly "
             "every row is a group of its own. Name an attribute that many rows share."
         )
-    targets: tuple[Levels, ...] = ()
+    targets: tuple[Codebook, ...] = ()
     goals = []
     if settings.utility == "target":
         targets = learn_targets(records, min_rows)
@@ -115,7 +115,7 @@ def indicators(codes: np.ndarray) -> Floats:
     return (codes[:, None] == common).astype(np.float64)
 
 
-def _goal(level: Levels, y: pd.Series) -> Floats:
+def _goal(level: Codebook, y: pd.Series) -> Floats:
     codes = level.code(y)
     return indicators(codes) if level.kind == CATEGORY else level.points[codes, :1]
 
@@ -130,7 +130,7 @@ def build_model(
     settings, quantizer, tally = coding.settings, coding.quantizer, tallies[False]
     if len(tally.groups) < 2:
         raise DataError(
-            f"The sensitive column(s) {listing(coding.grouping.names)} have one value only, so "
+            f"The sensitive attribute {listing(coding.grouping.names)} has one value only, so "
             "there is nothing to estimate or hide. Fit on rows that hold every group."
         )
     prior = tally.prior
@@ -148,11 +148,11 @@ def build_model(
         objective = np.hstack([mass @ level.points for mass, level in pairs]) * unit(measured)
         if [level.kind for level in coding.targets] == [CATEGORY]:
             classes = given[-1] @ coding.targets[0].points
-    goal = Goal(settings, objective, classes)
+    criterion = Objective(settings, objective, classes)
     if settings.confidence is None:
-        (result,) = goal.solve(tally.joint, [settings.epsilon])
+        (result,) = criterion.solve(tally.joint, [settings.epsilon])
     else:
-        result = certified_channel(goal, tally, tallies.get(True), settings.confidence)
+        result = certified_channel(criterion, tally, tallies.get(True), settings.confidence)
     channel = with_stateless_row(result.channel, prior)
     if settings.utility not in ("error", "cost"):
         after, mean = posteriors(prior, channel), settings.utility == "mse"
@@ -172,7 +172,7 @@ def build_model(
 
 
 def _audit(
-    coding: Coding, tally: Tally, channel: Floats, result: ChannelResult, weighted: bool
+    coding: Coding, tally: StateCounts, channel: Floats, result: ChannelResult, weighted: bool
 ) -> Findings:
     settings, joint, rows = coding.settings, tally.joint, tally.rows.sum(axis=1)
     leakage, distances = tv_leakage(joint @ channel), _figures.group_distances(joint, channel)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn._core.validation import listing
+from privlearn._core.validation import counted, listing
 from privlearn.exceptions import DataError, SizeLimitError
 from privlearn.metrics._joint import factorize
 from privlearn.tv import _values
@@ -46,7 +46,8 @@ class Grouping:
         """The group of each row, and the groups that occur, in order."""
         if len(columns) != len(self.names):
             raise DataError(
-                f"There are {len(columns)} sensitive columns, but the fit had {len(self.names)}."
+                f"Got {counted(len(columns), 'sensitive column')}, but the fit had "
+                f"{len(self.names)}."
             )
         rows = np.zeros(len(columns[0]), dtype=np.int64)
         groups: list[Group] = [()]
@@ -61,7 +62,7 @@ class Grouping:
     def check_count(self, n_groups: int) -> None:
         if n_groups > MOST_GROUPS:
             raise SizeLimitError(
-                f"The sensitive column(s) {listing(self.names)} give at least {n_groups:,} groups, "
+                f"The sensitive attribute {listing(self.names)} has at least {n_groups:,} groups, "
                 f"past the limit of {MOST_GROUPS}. An identifier cannot be hidden this way: merge "
                 "values, name fewer columns, or lower sensitive_bins."
             )

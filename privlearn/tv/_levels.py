@@ -21,7 +21,7 @@ _CODE: Any = np.int16  # codes are kept for every row and column, so they are sm
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Levels:
+class Codebook:
     """The levels of a column. The code ``len(levels)`` is for every value that has none.
 
     Attributes
@@ -121,7 +121,7 @@ class Levels:
         return pd.Series(times, dtype=self.values.dtype)
 
 
-def learn_levels(column: pd.Series, min_rows: int, most_exact: int, n_bins: int) -> Levels:
+def learn_levels(column: pd.Series, min_rows: int, most_exact: int, n_bins: int) -> Codebook:
     """Levels of at least ``min_rows`` rows each.
 
     A numeric column keeps its values if it has at most ``most_exact`` and nearly all of them are
@@ -135,7 +135,7 @@ def learn_levels(column: pd.Series, min_rows: int, most_exact: int, n_bins: int)
     return learn_categories(column, min_rows)
 
 
-def learn_categories(column: pd.Series, min_rows: int) -> Levels:
+def learn_categories(column: pd.Series, min_rows: int) -> Codebook:
     """A level for each value that at least ``min_rows`` rows share."""
     rows, distinct = factorize(column)
     counts = np.roll(np.bincount(rows + 1, minlength=len(distinct) + 1), -1)
@@ -153,12 +153,12 @@ def learn_categories(column: pd.Series, min_rows: int) -> Levels:
     values = [found[k] for k in order]
     (series,) = _values.own_categories(pd.Series(values, dtype=column.dtype))
     tallies = np.append(counts[order], len(rows) - counts[order].sum())
-    return Levels(CATEGORY, series, tallies, np.empty(0), np.empty(0), True, 0.0)
+    return Codebook(CATEGORY, series, tallies, np.empty(0), np.empty(0), True, 0.0)
 
 
 def _learn_numbers(
     column: pd.Series, numbers: Floats, kind: str, min_rows: int, most_exact: int, n_bins: int
-) -> Levels:
+) -> Codebook:
     present = np.flatnonzero(~np.isnan(numbers))
     distinct, first, counts = np.unique(numbers[present], return_index=True, return_counts=True)
     n_missing = len(numbers) - len(present)
@@ -180,7 +180,7 @@ def _learn_numbers(
         else:  # a median would be one record's value
             centres.append(distinct[start:stop] @ (counts[start:stop] / rows))
             values.append(_values.from_number(centres[-1], step, like))
-    return Levels(
+    return Codebook(
         kind,
         pd.Series(values + [None] * has_missing, dtype=column.dtype),
         np.array([*tallies, n_missing] + [0] * has_missing),

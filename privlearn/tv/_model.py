@@ -13,29 +13,14 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn._core.randomness import Stream
 from privlearn.metrics._leakage import mutual_information
 from privlearn.tv._groups import Grouping
-from privlearn.tv._levels import Levels
+from privlearn.tv._levels import Codebook
 from privlearn.tv._quantizer import Quantizer
 from privlearn.tv._records import Records
+from privlearn.tv._settings import Settings
 from privlearn.tv._tally import check_target
 from privlearn.tv._values import CATEGORY, NUMBER
 
 _BITS = 52
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The parameters of a fit, checked. ``utility`` is a built-in name or ``"cost"``."""
-
-    epsilon: float
-    utility: str
-    output: str
-    group_epsilon: float | None
-    confidence: float | None
-    holdout: float
-    max_states: int
-    min_rows: int | None
-    sensitive_bins: int
-    time_limit: float | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +62,7 @@ class Model:
     settings: Settings
     grouping: Grouping
     quantizer: Quantizer
-    targets: tuple[Levels, ...]
+    targets: tuple[Codebook, ...]
     channel: Floats
     prior: Floats
     state_values: tuple[pd.Series, ...]
@@ -137,7 +122,7 @@ def posteriors(prior: Floats, channel: Floats) -> Floats:
     return mass / mass.sum(axis=1, keepdims=True)
 
 
-def unit(levels: Sequence[Levels]) -> float:
+def unit(levels: Sequence[Codebook]) -> float:
     """The factor that puts squared distances in one number's own units, or in Brier's."""
     if len(levels) == 1 and levels[0].kind == NUMBER:
         return levels[0].scale[1]
@@ -145,7 +130,7 @@ def unit(levels: Sequence[Levels]) -> float:
     return 0.5**0.5 if two_classes else 1.0
 
 
-def locate(levels: Sequence[Levels], columns: Sequence[pd.Series]) -> Floats:
+def locate(levels: Sequence[Codebook], columns: Sequence[pd.Series]) -> Floats:
     """Each row as the point whose squared error is measured."""
     pairs = zip(levels, columns, strict=True)
     return np.hstack([level.locate(column) for level, column in pairs]) * unit(levels)

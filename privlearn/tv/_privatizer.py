@@ -99,6 +99,17 @@ class TVPrivatizer(RowMechanism):
     optimal_ : bool
         Whether ``utility_`` is proven to reach ``bound_``.
 
+    See Also
+    --------
+    privlearn.tv.optimal_channel : The same problem on a joint distribution.
+    privlearn.model_selection.tradeoff_curve : Score and leakage at each epsilon.
+    privlearn.LaplaceMechanism : Differential privacy for each row.
+
+    References
+    ----------
+    Rassouli and Gündüz, "Optimal Utility-Privacy Trade-off with Total Variation Distance as a
+    Privacy Measure".
+
     Examples
     --------
     >>> from privlearn.datasets import load_adult

@@ -13,7 +13,7 @@ from sklearn.cluster import KMeans
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
 from privlearn.tv._boosting import Forest, boost
-from privlearn.tv._levels import Levels, learn_levels
+from privlearn.tv._levels import Codebook, learn_levels
 from privlearn.tv._records import lots
 
 ROWS_PER_CELL = 25
@@ -33,7 +33,7 @@ class Combinations:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def assign(self, levels: Sequence[Levels], codes: Sequence[Ints]) -> Ints:
+    def assign(self, levels: Sequence[Codebook], codes: Sequence[Ints]) -> Ints:
         n = len(self)
         rows, known = np.zeros(len(codes[0]), dtype=np.int32), np.zeros(n, dtype=np.int32)
         for level, column, wanted in zip(levels, codes, self.codes.T, strict=True):
@@ -58,7 +58,7 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def assign(self, levels: Sequence[Levels], codes: Sequence[Ints]) -> Ints:
+    def assign(self, levels: Sequence[Codebook], codes: Sequence[Ints]) -> Ints:
         states = np.empty(len(codes[0]), dtype=np.int64)
         pulls = self.centres.T
         if not self.forests:
@@ -82,7 +82,7 @@ class Clusters:
 class Quantizer:
     """The state ``len(quantizer)`` is for the rows that have none: they draw from ``p(u)``."""
 
-    levels: tuple[Levels, ...]
+    levels: tuple[Codebook, ...]
     states: Combinations | Clusters
 
     def __len__(self) -> int:
@@ -135,7 +135,7 @@ def learn_quantizer(
 
 
 def _combinations(
-    levels: Sequence[Levels], codes: Sequence[Ints], max_states: int, min_rows: int
+    levels: Sequence[Codebook], codes: Sequence[Ints], max_states: int, min_rows: int
 ) -> Combinations | None:
     """The common combinations, unless they leave out too many rows."""
     rows = np.zeros(len(codes[0]), dtype=np.int64)
@@ -158,7 +158,7 @@ def _combinations(
 
 
 def _clusters(
-    levels: Sequence[Levels],
+    levels: Sequence[Codebook],
     codes: Sequence[Ints],
     weights: Floats,
     goals: Sequence[Floats],

@@ -1,9 +1,9 @@
-"""The columns of a frame by the part that they play, and a bounded sample of chunks."""
+"""The columns of a frame by the part that they play."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,6 @@ from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.metrics._joint import as_frame, check_same_length, check_weights
 
-SAMPLE_ROWS = 200_000
 _SEED = 0x7D1F_93A6_C45B  # not 0 or 42, whose very numbers simulated data may be made from
 
 
@@ -37,7 +36,7 @@ def assign_roles(frame: Frame, sensitive: Any, columns: Any, *, passthrough: boo
             f"{listing(both)} is in both sensitive and columns. A sensitive column is never "
             "released: take it out of columns."
         )
-    if not private:
+    if not private:  # scikit-learn's checks look for the words "1 feature(s)"
         raise DataError(
             f"No column is left to release: the data has {len(frame.labels)} feature(s), and "
             "sensitive and columns leave none. Pass the columns to privatize too."
@@ -124,49 +123,3 @@ def without_column(frame: Frame, label: Hashable) -> tuple[Frame, pd.Series]:
 def lots(position: int, n_rows: int, purpose: int) -> Floats:
     """A fixed uniform number for each row of a chunk. It never depends on the rows' values."""
     return np.random.default_rng([_SEED, purpose, position]).random(n_rows)
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Sample:
-    """The ``SAMPLE_ROWS`` rows with the lowest lots, in the order of their chunks."""
-
-    parts: dict[int, tuple[Records, Floats]]
-
-    @classmethod
-    def of(cls, records: Records, position: int) -> Sample:
-        return cls({position: (records, lots(position, len(records), purpose=1))}).merge(cls({}))
-
-    def merge(self, other: Sample) -> Sample:
-        parts = self.parts | other.parts
-        drawn = np.concatenate([part[1] for part in parts.values()])
-        if len(drawn) > SAMPLE_ROWS:
-            limit = np.partition(drawn, SAMPLE_ROWS)[SAMPLE_ROWS]
-            parts = {
-                position: (records.where(lot < limit), lot[lot < limit])
-                for position, (records, lot) in parts.items()
-                if (lot < limit).any()
-            }
-        return replace(self, parts=parts)
-
-    def records(self) -> Records:
-        pieces = [self.parts[position][0] for position in sorted(self.parts)]
-
-        def joined(role: str) -> list[pd.Series]:
-            return [_concat(c) for c in zip(*(getattr(p, role) for p in pieces), strict=True)]
-
-        weights = np.concatenate([piece.weights for piece in pieces])
-        return Records(joined("private"), joined("sensitive"), joined("target"), weights)
-
-
-def _concat(pieces: Sequence[pd.Series]) -> pd.Series:
-    """A chunk in which a column is all missing has no say in its dtype."""
-    filled = [piece[:1] for piece in pieces if not piece.isna().all()] or [pieces[0][:1]]
-    dtype = pd.concat(filled).dtype
-    if all(piece.dtype == dtype for piece in pieces):
-        return pd.concat(pieces, ignore_index=True)
-    joined = pd.concat([piece.astype(object) for piece in pieces], ignore_index=True)
-    if all(isinstance(piece.dtype, pd.CategoricalDtype) for piece in filled):
-        return joined.astype(dtype if isinstance(dtype, pd.CategoricalDtype) else "category")
-    if joined.hasnans and isinstance(dtype, np.dtype) and dtype.kind in "biu":
-        dtype = pd.array(np.empty(0, dtype)).dtype  # its nullable twin
-    return joined.where(joined.notna(), None).astype(dtype)

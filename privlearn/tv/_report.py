@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -14,15 +13,14 @@ from privlearn._core.validation import listing
 from privlearn.exceptions import DataError
 from privlearn.metrics._leakage import entropy, tv_leakage
 from privlearn.tv import _cautions
+from privlearn.tv._changes import column_changes, rows_changed
 from privlearn.tv._figures import group_distances, sampling_error
 from privlearn.tv._fitting import indicators
-from privlearn.tv._levels import Levels, learn_levels
+from privlearn.tv._levels import learn_levels
 from privlearn.tv._model import Model
 from privlearn.tv._quantizer import learn_quantizer
 from privlearn.tv._records import Records
-from privlearn.tv._representatives import row_hashes
 from privlearn.tv._tally import cross
-from privlearn.tv._values import CATEGORY, NUMBER, plain, to_numbers
 
 _UTILITY_NAMES = {
     "error": ("Error", "the chance that a row's state changes, not its values"),
@@ -125,7 +123,7 @@ def build_report(
             before=unchanged if sign > 0 else None if settings.utility == "cost" else 0.0,
             note=meaning,
         ),
-        *(_rows_changed(model, records, states) if settings.output == "values" else ()),
+        *(rows_changed(model, records, states) if settings.output == "values" else ()),
         Figure("Fitted leakage", found.leakage, before=found.raw_leakage),
         Figure("Sampling error", found.sampling_error, note="about what the population adds to it"),
         Figure("Fitted utility", found.utility, note=best),
@@ -134,7 +132,7 @@ def build_report(
     ]
     details = [Detail("Leakage of each group", table), *extra_details]
     if settings.output == "values":
-        details.append(_changes(model, records, states))
+        details.append(column_changes(model, records, states))
     return Report(
         "Total-variation channel",
         _guarantee(model),
@@ -184,9 +182,7 @@ def _not_covered(model: Model, passed: Sequence[pd.Series], seeded: bool) -> tup
         "A sensitive number with many values is binned. Its place within a bin is not hidden.": (
             bool(model.grouping.binned)
         ),
-        f"The column(s) {listing(c.name for c in passed)} are passed through as they are.": (
-            bool(passed)
-        ),
+        f"Passed through without any change: {listing(c.name for c in passed)}.": (bool(passed)),
         SEED_CAVEAT: seeded,
     }
     return (*_NOT_COVERED, *(text for text, applies in conditional.items() if applies))
@@ -235,89 +231,4 @@ def _passed_through(
     return (
         Figure("Leakage with passed-through columns", together, note=note),
         Detail("Leakage of each passed-through column", table),
-    )
-
-
-def _rows_changed(model: Model, records: Records, states: Ints) -> list[Figure]:
-    """The share of rows whose values change in any column, and how few distinct rows are left."""
-    levels = [
-        replace(level, kind=CATEGORY) if _is_categorical(level, outputs) else level
-        for level, outputs in zip(model.quantizer.levels, model.output_values, strict=True)
-    ]
-    true, outputs = row_hashes(levels, records.private), row_hashes(levels, model.output_values)
-    distinct, which = np.unique(outputs, return_inverse=True)
-    chances = model.channel @ (which[:, None] == np.arange(len(distinct)))
-    place = np.minimum(np.searchsorted(distinct, true), len(distinct) - 1)
-    same = (distinct[place] == true) * chances[states, place]
-    for level, column in zip(levels, records.private, strict=True):
-        if level.kind == CATEGORY:  # a rare value is never released
-            same[level.code(column) == len(level)] = 0
-    changed = 1 - float(np.average(same, weights=records.weights))
-    possible = int(chances[np.unique(states)].any(axis=0).sum())
-    before = len(pd.concat(records.private, axis=1, ignore_index=True).drop_duplicates())
-    return [
-        Figure("Rows changed", changed, before=0.0, note="the expected share, in any column"),
-        Figure("Distinct rows", min(possible, len(records)), before=before, note="at most"),
-    ]
-
-
-def _is_categorical(levels: Levels, outputs: pd.Series) -> bool:
-    """Numbers count as categories where a cost has added an output that is no number."""
-    return levels.kind == CATEGORY or (
-        outputs.dtype != levels.values.dtype and outputs.dtype.kind != "f"
-    )
-
-
-def _changes(model: Model, records: Records, states: Ints) -> Detail:
-    """How far each column's own values move, binning and clustering included."""
-    rows = []
-    for levels, column, outputs in zip(
-        model.quantizer.levels, records.private, model.output_values, strict=True
-    ):
-        given = column, outputs, model.channel, states, records.weights
-        if _is_categorical(levels, outputs):
-            change = _changed(replace(levels, kind=CATEGORY), *given), "share changed"
-        elif levels.kind == NUMBER:
-            change = _moved(levels, *given), "root mean square"
-        else:
-            change = _moved(levels, *given) / 86_400e6, "root mean square, days"
-        rows.append((str(column.name), *change))
-    return Detail(
-        "Change in each column", pd.DataFrame(rows, columns=["column", "change", "measure"])
-    )
-
-
-def _changed(
-    levels: Levels,
-    column: pd.Series,
-    outputs: pd.Series,
-    channel: Floats,
-    states: Ints,
-    weights: Floats,
-) -> float:
-    known = {plain(value): code for code, value in enumerate(levels.values)}
-    released = np.array([known.get(plain(value), -1) for value in outputs])
-    same = channel @ (released[:, None] == np.arange(len(levels) + 1))
-    return float(1 - np.average(same[states, levels.code(column)], weights=weights))
-
-
-def _moved(
-    levels: Levels,
-    column: pd.Series,
-    outputs: pd.Series,
-    channel: Floats,
-    states: Ints,
-    weights: Floats,
-) -> float:
-    """Over the records whose value is missing neither before nor after."""
-    centre, spread = levels.scale
-    true, released = (
-        to_numbers(c, levels.kind) / spread - centre / spread for c in (column, outputs)
-    )
-    present, chances = ~np.isnan(true), channel * ~np.isnan(released)
-    moments = (chances @ np.nan_to_num(released) ** power for power in range(3))
-    sums = [(weights * moment[states])[present] for moment in moments]
-    squares = sums[2] - 2 * true[present] * sums[1] + np.square(true[present]) * sums[0]
-    return (
-        float(spread * np.sqrt(max(squares.sum(), 0) / sums[0].sum())) if sums[0].any() else np.nan
     )

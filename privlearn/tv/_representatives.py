@@ -11,14 +11,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from privlearn._core.arrays import Floats
-from privlearn.tv._levels import Levels
+from privlearn.tv._levels import Codebook
 from privlearn.tv._values import CATEGORY, to_numbers
 
 Hashes = NDArray[np.uint64]
 _MOST_TRIES = 5000
 
 
-def row_hashes(levels: Sequence[Levels], columns: Sequence[pd.Series]) -> Hashes:
+def row_hashes(levels: Sequence[Codebook], columns: Sequence[pd.Series]) -> Hashes:
     """A number for each row, which equal rows share. Rare categories count as one value."""
     hashes = np.zeros(len(columns[0]), dtype=np.uint64)
     for position, (level, column) in enumerate(zip(levels, columns, strict=True)):
@@ -26,7 +26,7 @@ def row_hashes(levels: Sequence[Levels], columns: Sequence[pd.Series]) -> Hashes
     return hashes
 
 
-def _hashes(position: int, level: Levels, column: pd.Series) -> Hashes:
+def _hashes(position: int, level: Codebook, column: pd.Series) -> Hashes:
     numbers = level.code(column) if level.kind == CATEGORY else to_numbers(column, level.kind)
     hashes = pd.util.hash_array(numbers.astype(np.float64) + 0.0)  # -0.0 becomes 0.0
     return pd.util.hash_array(hashes + np.uint64(position))
@@ -40,7 +40,7 @@ class Representatives:
     """
 
     def __init__(
-        self, levels: Sequence[Levels], columns: Sequence[pd.Series], min_rows: int
+        self, levels: Sequence[Codebook], columns: Sequence[pd.Series], min_rows: int
     ) -> None:
         self._levels, self._columns, self._min_rows = levels, columns, min_rows
 

@@ -1,15 +1,31 @@
-"""The checks of the estimator's parameters."""
+"""The estimator's parameters, checked."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from privlearn._core.validation import check_choice, check_integer, check_number
 from privlearn.exceptions import ParameterError, SizeLimitError
 from privlearn.tv._channel import MOST_STATES, check_epsilon
-from privlearn.tv._model import Settings
 from privlearn.tv._utilities import check_cost, resolve
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The parameters of a fit, checked. ``utility`` is a built-in name or ``"cost"``."""
+
+    epsilon: float
+    utility: str
+    output: str
+    group_epsilon: float | None
+    confidence: float | None
+    holdout: float
+    max_states: int
+    min_rows: int | None
+    sensitive_bins: int
+    time_limit: float | None
 
 
 def check_settings(given: Mapping[str, Any]) -> Settings:

@@ -19,11 +19,11 @@ from privlearn.exceptions import FileFormatError
 from privlearn.tv import _json
 from privlearn.tv._boosting import LEAVES, Forest
 from privlearn.tv._groups import Grouping
-from privlearn.tv._levels import Levels
-from privlearn.tv._model import Findings, Model, Settings
+from privlearn.tv._levels import Codebook
+from privlearn.tv._model import Findings, Model
 from privlearn.tv._quantizer import Clusters, Combinations, Quantizer
 from privlearn.tv._records import Roles
-from privlearn.tv._settings import check_settings
+from privlearn.tv._settings import Settings, check_settings
 
 FORMAT = "privlearn.tv"
 VERSION = 2
@@ -65,7 +65,7 @@ _SECTIONS = {
     "findings": Findings,
     "grouping": Grouping,
     "quantizer": Quantizer,
-    "levels": Levels,
+    "levels": Codebook,
     "combinations": Combinations,
     "clusters": Clusters,
     "forest": Forest,
@@ -162,7 +162,7 @@ def _is_sound(saved: Saved) -> bool:
     )
 
 
-def _is_sound_column(levels: Levels) -> bool:
+def _is_sound_column(levels: Codebook) -> bool:
     n_numbers = len(levels.numbers)
     return bool(
         len(levels.counts) == len(levels) + 1

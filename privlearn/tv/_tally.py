@@ -11,14 +11,14 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints
 from privlearn.exceptions import DataError
 from privlearn.tv._groups import MOST_EXACT, Group, Grouping, in_order
-from privlearn.tv._levels import Levels, learn_categories, learn_levels
+from privlearn.tv._levels import Codebook, learn_categories, learn_levels
 from privlearn.tv._quantizer import Quantizer
 from privlearn.tv._records import Records
 from privlearn.tv._values import CATEGORY, NUMBER, kind_of, to_numbers
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Tally:
+class StateCounts:
     """Sums over records. Every state axis ends with the rows that have no state.
 
     Attributes
@@ -45,13 +45,13 @@ class Tally:
         """The shares of the states, among the rows that have one."""
         return self.weight[:, :-1].sum(axis=0) / self.weight[:, :-1].sum()
 
-    def weight_without(self, part: Tally) -> Floats:
+    def weight_without(self, part: StateCounts) -> Floats:
         """The weight of the rows that are not in ``part``."""
         weight = self.weight.copy()
         weight[[self.groups.index(group) for group in part.groups]] -= part.weight
         return np.maximum(weight, 0)
 
-    def merge(self, other: Tally) -> Tally:
+    def merge(self, other: StateCounts) -> StateCounts:
         groups = in_order({*self.groups, *other.groups})
         weight = np.zeros((len(groups), self.weight.shape[1]))
         rows = np.zeros(weight.shape, dtype=np.int64)
@@ -60,13 +60,13 @@ class Tally:
             weight[where] += part.weight
             rows[where] += part.rows
         levels = [mine + theirs for mine, theirs in zip(self.levels, other.levels, strict=True)]
-        return Tally(groups, weight, rows, levels, self.squares + other.squares)
+        return StateCounts(groups, weight, rows, levels, self.squares + other.squares)
 
 
 def count(
-    records: Records, grouping: Grouping, quantizer: Quantizer, targets: Sequence[Levels] = ()
-) -> Tally:
-    """Tally ``records``."""
+    records: Records, grouping: Grouping, quantizer: Quantizer, targets: Sequence[Codebook] = ()
+) -> StateCounts:
+    """StateCounts ``records``."""
     codes = quantizer.code(records.private)
     states, n_states = quantizer.assign(codes), len(quantizer) + 1
     members, groups = grouping.code(records.sensitive)
@@ -78,7 +78,7 @@ def count(
     ]
     shape = len(groups), n_states
     weight, rows = cross(members, states, shape, records.weights), cross(members, states, shape)
-    return Tally(groups, weight, rows, levels, float(records.weights @ records.weights))
+    return StateCounts(groups, weight, rows, levels, float(records.weights @ records.weights))
 
 
 def cross(
@@ -100,7 +100,7 @@ def check_target(records: Records) -> list[pd.Series]:
     return records.target
 
 
-def learn_targets(records: Records, min_rows: int) -> tuple[Levels, ...]:
+def learn_targets(records: Records, min_rows: int) -> tuple[Codebook, ...]:
     """Text, booleans and a few whole numbers are classes. Other numbers are a quantity."""
     targets = []
     for column in check_target(records):

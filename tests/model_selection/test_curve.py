@@ -55,7 +55,7 @@ def test_a_nested_mechanism_is_found_and_the_models_epsilon_is_left_alone():
     assert curve.loc[1, "w1"] <= 0.001
 
 
-def test_n3_every_fold_is_charged_and_a_refusal_is_not_swallowed(tmp_path):
+def test_every_fold_is_charged_and_a_refusal_is_not_swallowed(tmp_path):
     noise = LaplaceMechanism(bounds=(0, 1), ledger=Ledger(tmp_path / "ledger.db", 4.0))
     pipeline, y = make_pipeline(noise, LogisticRegression()), NUMBERS["a"] > 0.5
     tradeoff_curve(pipeline, NUMBERS, y, epsilons=[1], cv=2)  # two fits and two scorings

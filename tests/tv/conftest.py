@@ -1,9 +1,12 @@
+import itertools
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 
+from privlearn._core import progress
 from privlearn.exceptions import PrivacyWarning
 
 
@@ -14,6 +17,13 @@ def only_privacy_warnings():
         warnings.simplefilter("ignore", PrivacyWarning)
         warnings.simplefilter("error", RuntimeWarning)
         yield
+
+
+@pytest.fixture(autouse=True)
+def steady_clock(monkeypatch):
+    """Each look at the clock takes 2 ms, so that time limits end alike on every machine."""
+    clock = SimpleNamespace(monotonic=itertools.count(step=0.002).__next__)
+    monkeypatch.setattr(progress, "time", clock)
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,7 @@ import pytest
 
 from privlearn import TVPrivatizer
 from privlearn.exceptions import DataError, SizeLimitError
-from privlearn.tv import _records
+from privlearn.tv import _chunked
 
 
 class Pieces:
@@ -43,7 +43,7 @@ def test_chunks_give_the_fit_of_the_whole(mixed, utility, convert):
 
 
 def test_every_row_is_counted_when_the_states_come_from_a_sample(monkeypatch, adult):
-    monkeypatch.setattr(_records, "SAMPLE_ROWS", 500)
+    monkeypatch.setattr(_chunked, "SAMPLE_ROWS", 500)
     people = adult[["sex", "age", "occupation"]][:6000].copy()
     people.loc[5999, "sex"] = "one of a kind"
     privatizer = TVPrivatizer("sex").fit_chunks(Pieces(people, 1000))
@@ -53,7 +53,7 @@ def test_every_row_is_counted_when_the_states_come_from_a_sample(monkeypatch, ad
 
 
 def test_groups_past_the_limit_are_refused_however_they_are_spread(monkeypatch):
-    monkeypatch.setattr(_records, "SAMPLE_ROWS", 100)
+    monkeypatch.setattr(_chunked, "SAMPLE_ROWS", 100)
     people = pd.DataFrame({"who": ["a"] * 3000, "job": ["x", "y"] * 1500})
     people.loc[::20, "who"] = [f"p{k}" for k in range(150)]
     with pytest.raises(SizeLimitError):

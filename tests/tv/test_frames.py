@@ -137,7 +137,7 @@ def test_several_sensitive_columns_are_hidden_together(adult):
 
 
 def test_a_continuous_attribute_is_binned_and_the_user_is_told(adult):
-    with pytest.warns(PrivacyWarning, match="'age' have many values and were binned"):
+    with pytest.warns(PrivacyWarning, match="'age' are many and were binned"):
         privatizer = TVPrivatizer("age", columns="relationship", sensitive_bins=4).fit(adult)
     report = privatizer.report(adult)
     assert report.details[0].frame["rows"].between(7000, 9500).tolist() == [True] * 4

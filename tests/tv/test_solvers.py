@@ -17,7 +17,7 @@ from privlearn.tv import channel_path, list_utilities, optimal_channel, register
 from privlearn.tv._solvers import choice
 from privlearn.tv._solvers.entropy_bound import least_reduced_entropy
 from privlearn.tv._solvers.pricing import VertexPricer
-from privlearn.tv._solvers.problem import Entropy, Problem
+from privlearn.tv._solvers.problem import ChannelProblem, Entropy
 from privlearn.tv._utilities import UTILITIES
 
 UTILITY_NAMES = ["error", "mse", "mutual_information"]
@@ -223,11 +223,11 @@ def test_bad_input_names_its_cause(change, error, message):
 
 @pytest.mark.parametrize(("seed", "price"), [(0, 2), (1, 6), (2, 40)])
 def test_the_entropy_search_bounds_the_best_vertex_closely(seed, price):
-    problem, random = Problem(random_joint(4, 12, seed)), np.random.default_rng(seed)
-    worth, prices = 1.5 + random.random(12), price * (1 + random.random(4))
-    least = VertexPricer(problem.shift, Entropy(), 4).price(worth, prices)[1]
-    worth += least + 0.2  # the best vertex now has the value -0.2
-    bound = least_reduced_entropy(problem.shift, worth, prices, -0.01, Deadline(None))
+    problem, random = ChannelProblem(random_joint(4, 12, seed)), np.random.default_rng(seed)
+    state_duals, prices = 1.5 + random.random(12), price * (1 + random.random(4))
+    least = VertexPricer(problem.shift, Entropy(), 4).price(state_duals, prices)[1]
+    state_duals += least + 0.2  # the best vertex now has the value -0.2
+    bound = least_reduced_entropy(problem.shift, state_duals, prices, -0.01, Deadline(None))
     assert -0.25 < bound <= -0.2
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import stats
 
 from privlearn._core.arrays import Floats
-from privlearn._core.validation import check_choice
+from privlearn._core.validation import check_choice, counted
 from privlearn.exceptions import ParameterError
 from privlearn.metrics.wasserstein._arguments import finite, plain, together
 from privlearn.metrics.wasserstein._families import FAMILIES, LocationScaleFamily
@@ -48,6 +48,21 @@ def w1_location_scale(
     -------
     float or ndarray
         Infinite where ``Z`` has no mean and the scales differ.
+
+    See Also
+    --------
+    w1_bounds : Bounds on the same distance.
+    w1_samples : The distance between two samples.
+
+    References
+    ----------
+    Chhachhi and Teng, "On the 1-Wasserstein Distance between Location-Scale Distributions and the
+    Effect of Differential Privacy".
+
+    Examples
+    --------
+    >>> round(float(w1_location_scale("norm", 0, 1, 0, 2)), 4)
+    0.7979
     """
     check_choice("method", method, ("auto", "quadrature"))
     found = find_family(family)
@@ -98,8 +113,8 @@ def _shapes(family: LocationScaleFamily, shape: Any) -> tuple[Floats, ...]:
     given = [] if shape is None else list(shape) if several else [shape]
     if len(given) != family.n_shapes:
         raise ParameterError(
-            f"This family has {family.n_shapes} shape parameter(s), and shape gives {len(given)}. "
-            "Pass None for none, a number for one, and a tuple for several."
+            f"This family has {counted(family.n_shapes, 'shape parameter')}, and shape gives "
+            f"{len(given)}. Pass None for none, a number for one, and a tuple for several."
         )
     shapes = together(*(finite("shape", value) for value in given))
     if shapes and family.distribution and np.isnan(family.distribution.support(*shapes)[0]).any():

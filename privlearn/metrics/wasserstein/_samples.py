@@ -27,6 +27,15 @@ def w1_samples(first: Any, second: Any) -> float:
     ----------
     first, second : array-like of shape (n,)
         The lengths may differ. An infinite value gives an infinite distance.
+
+    See Also
+    --------
+    w1_noisy_sample : The distance to a noisy distribution, without a draw.
+
+    Examples
+    --------
+    >>> w1_samples([0, 1, 2], [1, 2, 6])
+    2.0
     """
     first, second = _sorted(first), _sorted(second)
     if np.isinf([first[0], first[-1], second[0], second[-1]]).any():

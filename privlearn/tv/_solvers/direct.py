@@ -12,7 +12,7 @@ from scipy import sparse
 from privlearn._core.lp import LinearProgram, Status
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import InfeasibleError, TimeLimitError
-from privlearn.tv._solvers.problem import LP_OPTIONS, Answer, Cost, Problem
+from privlearn.tv._solvers.problem import LP_OPTIONS, Answer, ChannelProblem, ExpectedCost
 
 
 class DirectSolver:
@@ -22,7 +22,7 @@ class DirectSolver:
     ``s``. Masses are multiplied by the number of states, to be of order 1.
     """
 
-    def __init__(self, problem: Problem, loss: Cost) -> None:
+    def __init__(self, problem: ChannelProblem, loss: ExpectedCost) -> None:
         self._problem = problem
         self._shape = n_states, n_outputs = loss.matrix.shape
         self._moves = state, output = np.nonzero(np.isfinite(loss.matrix))

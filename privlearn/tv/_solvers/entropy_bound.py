@@ -1,6 +1,6 @@
 """A true lower bound on the pricing problem for entropy, by branch and bound.
 
-The problem is the least ``H(v) - worth @ v + prices @ max(0, shift @ v)``. It is concave, so
+The problem is the least ``H(v) - state_duals @ v + prices @ max(0, shift @ v)``. It is concave, so
 local search cannot prove anything. A node of this search names the heaviest states of ``v`` and a
 bracket for each weight, and caps all other weights. On such a box each term of the entropy lies
 above its chord, which leaves a small linear program. Any duals of that program give a true bound,
@@ -18,7 +18,7 @@ from scipy.special import entr
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.progress import Deadline
 from privlearn.tv._solvers.problem import LN2
-from privlearn.tv._solvers.walkers import Walkers
+from privlearn.tv._solvers.simplex import BatchSimplex
 
 Singles = NDArray[np.float32]
 
@@ -32,15 +32,17 @@ _TOPS = np.square(np.linspace(1, 0, 15)).astype(np.float32)
 
 
 def least_reduced_entropy(
-    shift: Floats, worth: Floats, prices: Floats, enough: float, deadline: Deadline
+    shift: Floats, state_duals: Floats, prices: Floats, enough: float, deadline: Deadline
 ) -> float:
     """Prove ever higher bounds until one reaches ``enough``, which is negative.
 
     Each proof starts afresh and takes several times as long as the last, so the series ends when
     the next one is not expected to finish in time.
     """
-    search = _Search(shift, worth, np.minimum(prices, MOST_PRICE))  # which only lowers it
-    proven, taken, rise = -float(worth.max()), 0.0, 0.0
+    search = _BranchAndBound(
+        shift, state_duals, np.minimum(prices, MOST_PRICE)
+    )  # which only lowers it
+    proven, taken, rise = -float(state_duals.max()), 0.0, 0.0
     while proven < enough:
         # The time grows by a factor of about e**rise with each step of 0.7.
         steps = np.log(0.7 * deadline.remaining / taken + 1e-9) / rise if taken > 0.05 else 1.0
@@ -88,12 +90,12 @@ class _Nodes:
         return _Nodes(*(np.concatenate([getattr(self, n), getattr(other, n)]) for n in names))
 
 
-class _Search:
-    def __init__(self, shift: Floats, worth: Floats, prices: Floats) -> None:
-        walkers = Walkers(shift, np.zeros(1, dtype=np.int64))
+class _BranchAndBound:
+    def __init__(self, shift: Floats, state_duals: Floats, prices: Floats) -> None:
+        simplex = BatchSimplex(shift, np.zeros(1, dtype=np.int64))
         self._n = shift.shape[1]
-        self._matrix = walkers.matrix.astype(np.float32)
-        self._linear = walkers.extend(-worth[None], prices)[0].astype(np.float32)
+        self._matrix = simplex.matrix.astype(np.float32)
+        self._linear = simplex.extend(-state_duals[None], prices)[0].astype(np.float32)
 
     def prove(self, goal: float, deadline: Deadline) -> float | None:
         """A true bound, which is ``goal`` unless some box cannot reach that. None on a time-out."""

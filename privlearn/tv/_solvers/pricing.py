@@ -1,7 +1,7 @@
 """Ways to find posteriors that would improve the current mixture.
 
-A pricer seeks the least ``loss(v) - worth @ v + prices @ max(0, shift @ v)`` over distributions
-``v``. It returns its best finds, and a true lower bound on that least value or ``-inf``.
+A pricer seeks the least reduced cost, ``loss(v) - state_duals @ v + prices @ max(0, shift @ v)``,
+over distributions ``v``. It returns its best candidates, and a true lower bound or ``-inf``.
 """
 
 from __future__ import annotations
@@ -13,11 +13,11 @@ from scipy import sparse
 from scipy.special import entr
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn.tv._solvers.problem import LN2, Cost, Loss, Variance
+from privlearn.tv._solvers.problem import LN2, ExpectedCost, Loss, Variance
+from privlearn.tv._solvers.simplex import PIVOT, BatchSimplex
 from privlearn.tv._solvers.vertices import enumerate_vertices
-from privlearn.tv._solvers.walkers import PIVOT, Walkers
 
-Finds = tuple[sparse.csr_array, float]
+Candidates = tuple[sparse.csr_array, float]
 
 
 class Pricer(Protocol):
@@ -26,7 +26,7 @@ class Pricer(Protocol):
     patience: int
     gives_bound: bool
 
-    def price(self, worth: Floats, prices: Floats) -> Finds: ...
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates: ...
 
 
 class VertexPricer:
@@ -40,8 +40,8 @@ class VertexPricer:
         self._leaks = np.maximum(self._vertices @ shift.T, 0)
         self._most = min(4 * shift.shape[1] + 50, len(self._losses))
 
-    def price(self, worth: Floats, prices: Floats) -> Finds:
-        reduced = self._losses - self._vertices @ worth + self._leaks @ prices
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates:
+        reduced = self._losses - self._vertices @ state_duals + self._leaks @ prices
         best = np.argpartition(reduced, self._most - 1)[: self._most]
         return self._vertices[best], float(reduced.min())
 
@@ -51,13 +51,13 @@ class CostPricer:
 
     patience, gives_bound = 3, True
 
-    def __init__(self, shift: Floats, loss: Cost) -> None:
+    def __init__(self, shift: Floats, loss: ExpectedCost) -> None:
         self._costs = loss.matrix.T
-        self._walkers = Walkers(shift, self._costs.argmin(axis=1))
+        self._simplex = BatchSimplex(shift, self._costs.argmin(axis=1))
 
-    def price(self, worth: Floats, prices: Floats) -> Finds:
-        bounds = self._walkers.minimize(self._costs - worth, prices)
-        return self._walkers.posteriors(), float(bounds.min())
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates:
+        bounds = self._simplex.minimize(self._costs - state_duals, prices)
+        return self._simplex.posteriors(), float(bounds.min())
 
 
 class LinePricer:
@@ -73,12 +73,12 @@ class LinePricer:
     def __init__(self, shift: Floats, loss: Variance) -> None:
         self._points = loss.points[:, 0]
         self._centres, starts = np.unique(self._points, return_index=True)
-        self._walkers = Walkers(shift, starts)
+        self._simplex = BatchSimplex(shift, starts)
 
-    def price(self, worth: Floats, prices: Floats) -> Finds:
-        walkers, centres = self._walkers, self._centres
-        ends = walkers.minimize(np.square(self._points - centres[:, None]) - worth, prices)
-        finds = walkers.posteriors()
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates:
+        simplex, centres = self._simplex, self._centres
+        ends = simplex.minimize(np.square(self._points - centres[:, None]) - state_duals, prices)
+        candidates = simplex.posteriors()
         square, rise = np.square(np.diff(centres)), np.diff(ends)
         at = np.clip((square - rise) / np.maximum(2 * square, 1e-300), 0, 1)
         floors = ends[:-1] + at * rise - at * (1 - at) * square
@@ -93,8 +93,8 @@ class LinePricer:
         stay = np.delete(np.arange(len(centres)), spare)
         centres = np.append(centres[stay], (centres[gaps] + centres[gaps + 1]) / 2)
         order = np.argsort(centres)
-        self._centres, walkers.bases = centres[order], walkers.bases[np.append(stay, gaps)[order]]
-        return finds, float(floors.min(initial=ends.min()))
+        self._centres, simplex.bases = centres[order], simplex.bases[np.append(stay, gaps)[order]]
+        return candidates, float(floors.min(initial=ends.min()))
 
 
 class CentroidPricer:
@@ -104,20 +104,24 @@ class CentroidPricer:
 
     def __init__(self, shift: Floats, loss: Variance) -> None:
         self._points = loss.points
-        self._walkers = Walkers(shift, np.arange(max(len(loss.points), 128)) % len(loss.points))
+        self._simplex = BatchSimplex(
+            shift, np.arange(max(len(loss.points), 128)) % len(loss.points)
+        )
         self._random = np.random.default_rng(0)
 
-    def price(self, worth: Floats, prices: Floats) -> Finds:
-        points, walkers = self._points, self._walkers
-        pull = self._random.random((len(walkers.bases), 1))
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates:
+        points, simplex = self._points, self._simplex
+        pull = self._random.random((len(simplex.bases), 1))
         others = points[self._random.integers(len(points), size=len(pull))]
-        centres = pull * others + (1 - pull) * (walkers.posteriors() @ points)
-        finds = []
+        centres = pull * others + (1 - pull) * (simplex.posteriors() @ points)
+        candidates = []
         for _ in range(3):
-            walkers.minimize(np.square(points).sum(axis=1) - 2 * centres @ points.T - worth, prices)
-            finds.append(walkers.posteriors())
-            centres = finds[-1] @ points
-        return sparse.vstack(finds, format="csr"), -np.inf
+            simplex.minimize(
+                np.square(points).sum(axis=1) - 2 * centres @ points.T - state_duals, prices
+            )
+            candidates.append(simplex.posteriors())
+            centres = candidates[-1] @ points
+        return sparse.vstack(candidates, format="csr"), -np.inf
 
 
 class EntropyPricer:
@@ -133,43 +137,43 @@ class EntropyPricer:
         self._small = small
         n_groups, n_states = shift.shape
         self._count = int(np.clip(600_000 // (n_groups * (n_states + 2 * n_groups)), 16, 256))
-        self._walkers = Walkers(shift, np.arange(self._count) % n_states)
+        self._simplex = BatchSimplex(shift, np.arange(self._count) % n_states)
         self._random = np.random.default_rng(0)
 
-    def price(self, worth: Floats, prices: Floats) -> Finds:
-        walkers, random, count = self._walkers, self._random, self._count
-        costs = random.random((count, len(worth))) * random.random((count, 1)) - worth
+    def price(self, state_duals: Floats, prices: Floats) -> Candidates:
+        simplex, random, count = self._simplex, self._random, self._count
+        costs = random.random((count, len(state_duals))) * random.random((count, 1)) - state_duals
         for _ in range(2):
-            favoured = random.integers(len(worth), size=count)
+            favoured = random.integers(len(state_duals), size=count)
             costs[np.arange(count), favoured] -= 3 * random.random(count)
-        walkers.minimize(costs, prices)
-        linear = walkers.extend(-worth[None], prices)[0]
+        simplex.minimize(costs, prices)
+        linear = simplex.extend(-state_duals[None], prices)[0]
         moving = np.arange(count)
         for _ in range(30):
             moving = self._descend(moving, linear)
             if not len(moving):
                 break
-        small = self._small.price(worth, prices)[0]
-        return sparse.vstack([walkers.posteriors(), small], format="csr"), -np.inf
+        small = self._small.price(state_duals, prices)[0]
+        return sparse.vstack([simplex.posteriors(), small], format="csr"), -np.inf
 
     def _descend(self, moving: Ints, linear: Floats) -> Ints:
-        """Take each walker to its best neighbour, and return those that moved."""
-        walkers = self._walkers
-        bases, inverses = walkers.bases[moving], walkers.inverses[moving]
+        """Pivot each program to its best neighbour, and return those that moved."""
+        simplex = self._simplex
+        bases, inverses = simplex.bases[moving], simplex.inverses[moving]
         here = np.maximum(inverses[:, :, -1], 0)
-        edges = (inverses.reshape(-1, bases.shape[1]) @ walkers.matrix).reshape(*bases.shape, -1)
+        edges = (inverses.reshape(-1, bases.shape[1]) @ simplex.matrix).reshape(*bases.shape, -1)
         fastest = (edges / (here[:, :, None] + 1e-14)).max(axis=1)
         steps = np.where(edges.max(axis=1) > PIVOT, 1 / np.maximum(fastest, PIVOT), 0)
         slopes = linear - (linear[bases][:, None, :] @ edges)[:, 0]
-        is_state = bases < walkers.n_states
+        is_state = bases < simplex.n_states
         there = (here[:, :, None] - steps[:, None, :] * edges).astype(np.float32)
         np.maximum(there, 1e-30, out=there)
         there *= np.log2(there)
         change = steps * slopes - (is_state[:, None, :].astype(np.float32) @ there)[:, 0]
-        change[:, : walkers.n_states] += entr(steps[:, : walkers.n_states]) / LN2
+        change[:, : simplex.n_states] += entr(steps[:, : simplex.n_states]) / LN2
         change -= (entr(here) * is_state).sum(axis=1, keepdims=True) / LN2
         each = np.arange(len(moving))
         change[each[:, None], bases] = 0
         entering = change.argmin(axis=1)
         better = change[each, entering] < -1e-5
-        return walkers.pivot(moving[better], entering[better])
+        return simplex.pivot(moving[better], entering[better])

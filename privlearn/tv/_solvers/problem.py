@@ -22,7 +22,7 @@ LP_OPTIONS: dict[str, Any] = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Problem:
+class ChannelProblem:
     """A joint ``p(x, y)`` with no empty row or column.
 
     With ``q[y, u] = p(y, u)``, group ``x`` leaks ``sum_u max(0, shift[x] @ q[:, u])``. That is
@@ -62,7 +62,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cost:
+class ExpectedCost:
     """The expected ``matrix[y, u]``. Each row's least entry is 0, and ``inf`` forbids a move."""
 
     matrix: Floats
@@ -92,7 +92,7 @@ class Entropy:
         return terms.sum(axis=1)
 
 
-Loss = Cost | Variance | Entropy
+Loss = ExpectedCost | Variance | Entropy
 
 
 @dataclass(frozen=True, eq=False, repr=False)

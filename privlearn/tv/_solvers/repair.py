@@ -6,13 +6,13 @@ import numpy as np
 
 from privlearn._core.arrays import Floats, Mask
 from privlearn.exceptions import AuditError, SolverError
-from privlearn.tv._solvers.problem import Problem
+from privlearn.tv._solvers.problem import ChannelProblem
 
 ROUNDING = 1e-12
 """The leakage that floating point cannot tell from none."""
 
 
-def safe_channel(problem: Problem, mass: Floats, epsilon: float, allowed: Mask) -> Floats:
+def safe_channel(problem: ChannelProblem, mass: Floats, epsilon: float, allowed: Mask) -> Floats:
     """A stochastic matrix near ``mass / p(y)`` that keeps the limits and makes only allowed moves.
 
     A limit above ``ROUNDING`` is kept exactly, where the allowed moves leave a way to.
@@ -43,12 +43,12 @@ def safe_channel(problem: Problem, mass: Floats, epsilon: float, allowed: Mask) 
     return channel
 
 
-def _excess(problem: Problem, channel: Floats, targets: Floats) -> float:
+def _excess(problem: ChannelProblem, channel: Floats, targets: Floats) -> float:
     """The share by which all leaks must shrink."""
     return float(1 - (targets / np.maximum(problem.spent(channel), targets)).min())
 
 
-def _project(problem: Problem, channel: Floats, share: float) -> Floats:
+def _project(problem: ChannelProblem, channel: Floats, share: float) -> Floats:
     """Remove ``share`` of every leak by a least-squares step.
 
     Near epsilon 0 a tiny residue is most of the leakage, and mixing it away with a constant

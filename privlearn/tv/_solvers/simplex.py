@@ -1,8 +1,8 @@
-"""Many simplex walks at once over one small polytope.
+"""The primal simplex method on many small linear programs at once.
 
 Every pricing problem has the constraints ``shift @ v - over + under = 0`` and ``sum(v) = 1``, and
 differs only in its costs. Pivoting hundreds of them as one array operation is far quicker than a
-solver call for each. No bound depends on a walk having ended: see ``Walkers.minimize``.
+solver call for each. No bound depends on the pivoting having ended: see ``BatchSimplex.minimize``.
 """
 
 from __future__ import annotations
@@ -16,8 +16,8 @@ from privlearn.tv._solvers.vertices import as_rows
 PIVOT = 1e-9
 
 
-class Walkers:
-    """A basis for each walker, first at the posterior that is sure of its state in ``starts``.
+class BatchSimplex:
+    """A basis for each program, first at the posterior that is sure of its state in ``starts``.
 
     The variables are ``v``, then ``over``, then ``under``.
     """
@@ -46,7 +46,7 @@ class Walkers:
         self.inverses = np.linalg.inv(matrices)
 
     def posteriors(self) -> sparse.csr_array:
-        """Where each walker stands."""
+        """The basic solution of each program."""
         weights = np.where(self.bases < self.n_states, self.inverses[:, :, -1], 0)
         weights[weights < 1e-13] = 0
         weights /= weights.sum(axis=1, keepdims=True)
@@ -58,7 +58,7 @@ class Walkers:
         return np.hstack([costs, np.broadcast_to(slacks, (len(costs), len(slacks)))])
 
     def minimize(self, costs: Floats, prices: Floats) -> Floats:
-        """Walk to the least ``costs[i] @ v + prices @ max(0, shift @ v)``, and bound it below.
+        """Pivot to the least ``costs[i] @ v + prices @ max(0, shift @ v)``, and bound it below.
 
         Any ``z`` between 0 and ``prices`` gives the true bound ``min(costs[i] + z @ shift)``.
         """
@@ -77,37 +77,37 @@ class Walkers:
                 break
         return (costs + np.clip(-duals[:, :-1], 0, prices) @ self.shift).min(axis=1)
 
-    def pivot(self, walkers: Ints, entering: Ints) -> Ints:
-        """Bring a variable into the basis of each of ``walkers``. Return those that could."""
-        inverses = self.inverses[walkers]
+    def pivot(self, programs: Ints, entering: Ints) -> Ints:
+        """Bring a variable into the basis of each of ``programs``. Return those that could."""
+        inverses = self.inverses[programs]
         edges = (inverses @ self.matrix.T[entering][:, :, None])[..., 0]
         blocking = edges > PIVOT
         # The small addition breaks ties in favour of the largest pivot.
         steps = (np.maximum(inverses[:, :, -1], 0) + 1e-14) / np.where(blocking, edges, 1)
         leaving = np.where(blocking, steps, np.inf).argmin(axis=1)
         able = blocking.any(axis=1)
-        walkers, inverses, edges, leaving = (a[able] for a in (walkers, inverses, edges, leaving))
-        each = np.arange(len(walkers))
+        programs, inverses, edges, leaving = (a[able] for a in (programs, inverses, edges, leaving))
+        each = np.arange(len(programs))
         row = inverses[each, leaving] / edges[each, leaving, None]
         inverses -= edges[:, :, None] * row[:, None, :]
         inverses[each, leaving] = row
-        self.inverses[walkers] = inverses
-        self.bases[walkers, leaving] = entering[able]
-        return walkers
+        self.inverses[programs] = inverses
+        self.bases[programs, leaving] = entering[able]
+        return programs
 
 
-def leakless_parts(shift: Floats, prior: Floats) -> Floats:
+def zero_leakage_vertices(shift: Floats, prior: Floats) -> Floats:
     """Posteriors that leak nothing and mix to ``prior``, one a row.
 
     Each is a vertex on the states that still have mass, and takes all the mass of one of them.
     What is left leaks nothing either, so the next vertex exists.
     """
-    walker, left = Walkers(shift, np.zeros(1, dtype=np.int64)), prior.copy()
+    simplex, left = BatchSimplex(shift, np.zeros(1, dtype=np.int64)), prior.copy()
     parts: list[Floats] = []
     while left.sum() > 1e-9 and len(parts) < len(prior):
         costs = np.where(left > 0, -left / left.max(), 1e6)
-        walker.minimize(costs[None], np.full(len(shift), 1e4))
-        part = walker.posteriors().toarray()[0]
+        simplex.minimize(costs[None], np.full(len(shift), 1e4))
+        part = simplex.posteriors().toarray()[0]
         share = (left[part > 0] / part[part > 0]).min()
         if not share:
             break
