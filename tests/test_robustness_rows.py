@@ -52,7 +52,13 @@ def bystander(rng, n_rows):
 
 
 def as_floats(column):
-    return np.array([np.nan if pd.isna(value) else float(value) for value in column])
+    def number(value):
+        try:
+            return float(value)
+        except (TypeError, ValueError):  # what is no number counts as missing
+            return np.nan
+
+    return np.array([number(value) for value in column])
 
 
 @pytest.mark.parametrize("seed", seeds(60))

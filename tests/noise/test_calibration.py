@@ -84,3 +84,12 @@ def test_weights_share_the_budget(people):
 def test_parameters_without_a_valid_scale_are_refused(Mechanism, options):
     with pytest.raises(ParameterError):
         Mechanism(**options).fit([[0, 0]])
+
+
+@pytest.mark.parametrize(("width", "laplace_is_smaller"), [(11, True), (12, False)])
+def test_gaussian_noise_is_the_smaller_from_twelve_columns(width, laplace_is_smaller):
+    laplace, gaussian = (
+        Mechanism(1, bounds=(0, 1)).fit([[0] * width]).w1_bound_[0]
+        for Mechanism in (LaplaceMechanism, GaussianMechanism)
+    )
+    assert (laplace < gaussian) == laplace_is_smaller
