@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from privlearn._core.arrays import Ints
+from privlearn._core.native import cast_like, enumerated, from_pandas, storage_dtype, to_pandas
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import DataError, DataTypeError, ParameterError
 
@@ -256,7 +257,7 @@ class _NarwhalsFrame(Frame):
 
     def column(self, position: int) -> pd.Series:
         series = self._data.get_column(str(self.labels[position]))
-        return pd.Series(_to_pandas(series), name=series.name, copy=False)
+        return pd.Series(to_pandas(series), name=series.name, copy=False)
 
     def assemble(self, columns: Sequence[Column]) -> Any:
         built = {str(column.label): self._build(column).to_native() for column in columns}
@@ -298,83 +299,15 @@ class _NarwhalsFrame(Frame):
     def _build(self, column: Column) -> nw.Series[Any]:
         name = str(column.label)
         if column.declared:
-            return _enumerated(name, _series(self, column), self._data.implementation)
+            return enumerated(name, _series(self, column), self._data.implementation)
         source = None
         if column.source is not None:
             source = self._data.get_column(str(self.labels[column.source]))
             if column.values is None:
                 return source.alias(name)
-        dtype = None if source is None else _storage_dtype(source.dtype)
-        series = _from_pandas(name, _series(self, column), dtype, self._data.implementation)
-        return series if source is None else _cast_like(series, source)
-
-
-def _enumerated(name: str, values: pd.Series, backend: Any) -> nw.Series[Any]:
-    """A polars Categorical will not do: it shares the raw column's values, in order of arrival."""
-    categories, codes = values.cat.categories.tolist(), values.cat.codes.to_numpy(np.int32)
-    if backend.is_pyarrow():
-        arrow = backend.to_native_namespace()
-        built = arrow.DictionaryArray.from_arrays(codes, arrow.array(categories), mask=codes < 0)
-        return nw.from_native(arrow.chunked_array([built]), series_only=True).alias(name)
-    if not all(isinstance(category, str) for category in categories):
-        return _from_pandas(name, values, None, backend)
-    return _from_pandas(name, values, nw.String(), backend).cast(nw.Enum(categories))
-
-
-def _from_pandas(name: str, values: pd.Series, dtype: Any, backend: Any) -> nw.Series[Any]:
-    """Missing values become nulls. ``dtype`` is for values that do not tell their own."""
-    plain = getattr(values.dtype, "numpy_dtype", values.dtype)
-    if isinstance(plain, np.dtype) and plain.kind in "biuf":
-        if not values.hasnans:
-            return nw.new_series(name, values.to_numpy(plain), backend=backend)
-        parts = {"value": values.to_numpy(plain, na_value=0), "given": values.notna().to_numpy()}
-        nulled = nw.when(nw.col("given")).then(nw.col("value")).alias(name)
-        return nw.from_dict(parts, backend=backend).select(nulled).get_column(name)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, distinct = values.cat.codes.to_numpy(np.int64), values.cat.categories
-    else:
-        codes, distinct = pd.factorize(values)
-    if isinstance(distinct, pd.TimedeltaIndex) and distinct.unit != "ns":
-        distinct = distinct.to_pytimedelta()  # older pyarrow takes a Timedelta for nanoseconds
-    if dtype is None and isinstance(values.dtype, pd.StringDtype):
-        dtype = nw.String()
-    series = nw.new_series(name, [*distinct.tolist(), None], dtype, backend=backend)
-    return series[np.where(codes < 0, len(distinct), codes)]
-
-
-def _cast_like(series: nw.Series[Any], source: nw.Series[Any]) -> nw.Series[Any]:
-    """Cast natively, since narwhals's dtypes are coarser than the libraries' own."""
-    native = source.to_native()
-    if source.implementation.is_pyarrow():
-        cast = series.to_native().cast(native.type)
-    else:
-        cast = series.to_native().cast(native.dtype)
-    return nw.from_native(cast, series_only=True).alias(series.name)
-
-
-def _storage_dtype(dtype: Any) -> Any:
-    if dtype == nw.Unknown:  # such as pyarrow's date64: built as inferred, then cast natively
-        return None
-    return nw.String() if dtype in (nw.Categorical, nw.Enum) else dtype
-
-
-def _to_pandas(series: nw.Series[Any]) -> Any:
-    """The values as pandas would hold them, with integers and booleans kept exact."""
-    dtype = series.dtype
-    if dtype.is_nested() or dtype in (nw.Int128, nw.UInt128):
-        return pd.array(pd.Series(series.to_list(), dtype=object), dtype=object)
-    if dtype in (nw.Categorical, nw.Enum):
-        declared = getattr(dtype, "categories", None)
-        return pd.Categorical(series.cast(nw.String()).to_numpy(), categories=declared)
-    if isinstance(dtype, nw.Datetime) and dtype.time_zone:
-        utc = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None).to_numpy()
-        return pd.DatetimeIndex(utc).tz_localize("UTC").tz_convert(dtype.time_zone).array
-    if series.null_count() and (dtype.is_integer() or dtype == nw.Boolean):
-        missing = series.is_null().to_numpy()
-        if dtype == nw.Boolean:
-            return pd.arrays.BooleanArray(series.fill_null(False).to_numpy(), missing)
-        return pd.arrays.IntegerArray(series.fill_null(0).to_numpy(), missing)
-    return series.to_numpy()
+        dtype = None if source is None else storage_dtype(source.dtype)
+        series = from_pandas(name, _series(self, column), dtype, self._data.implementation)
+        return series if source is None else cast_like(series, source)
 
 
 def _series(frame: Frame, column: Column) -> pd.Series:
