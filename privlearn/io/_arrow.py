@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from privlearn._core.frames import Frame
+from privlearn._core.margins import is_total_word
 from privlearn.exceptions import DataError, DataTypeError
 
 LEVEL_JOINT = " / "
@@ -40,13 +41,15 @@ class Sheet:
 
     @property
     def names(self) -> list[str]:
-        """One name for each column, each different."""
+        """One name for each column, each different. Only totals may share a label."""
         names = [LEVEL_JOINT.join(filter(None, parts)) for parts in zip(*self.header, strict=True)]
         for k in range(self.n_labels):
             names[k] = names[k] or f"level_{k}"
         first: dict[str, int] = {}
         for k, name in enumerate(names):
-            if first.setdefault(name, k) != k:
+            if first.setdefault(name, k) != k and is_total_word(name):
+                names[k] = f"{name} ({k + 1})"
+            elif first[name] != k:
                 raise DataError(
                     f"Columns {first[name] + 1} and {k + 1} would have the same name. Rename one."
                 )
@@ -72,7 +75,10 @@ def to_sheet(
         )
     if isinstance(data, (list, dict)):
         raise DataTypeError("Expected one frame. Write linked tables one at a time.")
-    frame = Frame.of(data, allow_empty=True)
+    repeats = isinstance(data, pd.DataFrame) and not data.columns.is_unique  # see Sheet.names
+    frame = Frame.of(
+        data.set_axis(range(data.shape[1]), axis=1) if repeats else data, allow_empty=True
+    )
     if frame.named and not isinstance(data, (pd.DataFrame, pd.Series)):
         table = nw.from_native(data, eager_only=True).to_arrow()
         return Sheet([table.column_names], table.columns)

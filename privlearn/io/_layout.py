@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
+from itertools import product
 
 from privlearn._core.margins import is_total_word
 from privlearn.exceptions import FileFormatError
+from privlearn.io._arrow import LEVEL_JOINT
 from privlearn.io._grid import Grid, Row
 from privlearn.io._header import are_labels, is_flagged_value
 from privlearn.io._options import Options, caution
@@ -32,7 +34,9 @@ class Layout:
     body: list[Row]
 
 
-def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, options: Options) -> Layout:
+def find_layout(
+    grid: Grid, rows: list[Row], n_labels: int | None, options: Options, published: bool
+) -> Layout:
     """``rows`` start at the header, and are all of one width.
 
     Values that were taken for labels would be published as they are, so doubt is an error.
@@ -48,11 +52,14 @@ def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, options: Opti
     if n_labels is None and _has_labels_last(rows):
         caution(grid.about(rows[0].line, "the last column was taken for the row labels."))
         rows = [Row(line, [cells[-1], *cells[:-1]]) for line, cells, _ in rows]
-    repeat = None
-    for n in range(1, min(width, _MOST_LEVELS + 1)) if n_labels is None else [n_labels]:
+    repeat, deepest = None, width
+    depths = range(1, min(width, _MOST_LEVELS + 1)) if n_labels is None else [n_labels]
+    for hiding, n in product((False, True) if published else (False,), depths):
         layout = _arrange(rows, n, first)
         if n_labels is None and n > 1 and not _could_be_level(layout, n - 1):
-            break
+            deepest = min(deepest, n - 1)
+        if n > deepest:
+            continue
         # Where labels repeat or are left blank, a column of words beside them holds more labels.
         open_ended = len(set(layout.rows)) < len(layout.rows) or any(
             not row.cells[0] or not any(row.cells[n:]) for row in layout.body
@@ -62,7 +69,7 @@ def find_layout(grid: Grid, rows: list[Row], n_labels: int | None, options: Opti
         if n_labels is None and open_ended and _is_worded(layout.body, n):
             continue
         check_not_stacked(grid, layout.head, layout.body, n, options.footer_rows is None)
-        found = first_unexplained_repeat(layout.rows, layout.body, n) if n else None
+        found = first_unexplained_repeat(layout.rows, layout.body, n, hiding) if n else None
         if found is None:
             if n_labels is None:
                 _check_row_labels(grid, layout)
@@ -211,7 +218,8 @@ def _check_row_labels(grid: Grid, layout: Layout) -> None:
 
 def _check_column_labels(grid: Grid, layout: Layout, top: Row, stated: bool) -> None:
     labels = [label[0] for label in layout.columns if label[0]]
-    if len(set(layout.columns)) < len(layout.columns):
+    parts = [label for label in layout.columns if not is_total_word(LEVEL_JOINT.join(label))]
+    if len(set(parts)) < len(parts):
         raise grid.error(top.line, "two columns have the same label. Give each its own.")
     numbered = len(layout.column_names) == 1 and all(map(_is_value, labels))
     open_corner = bool(layout.row_names) and not top.cells[0]

@@ -66,9 +66,12 @@ def check_not_stacked(grid: Grid, head: list[Row], body: list[Row], n: int, unas
 
 
 def first_unexplained_repeat(
-    labels: Sequence[tuple[str, ...]], body: list[Row], n: int
+    labels: Sequence[tuple[str, ...]], body: list[Row], n: int, hiding: bool
 ) -> Row | None:
-    """The first row whose label came before, with no heading or subtotal in between."""
+    """The first row whose label came before, with no heading or subtotal in between.
+
+    ``hiding`` says that a subtotal's figures may be hidden. Any label that stands once then counts.
+    """
     last: dict[tuple[str, ...], int] = {}
     if len(set(labels)) == len(labels):
         return None
@@ -80,7 +83,7 @@ def first_unexplained_repeat(
         opens[total] |= counts[labels[total]] == 1
     for k, label in enumerate(labels):
         words = " ".join(label).strip()
-        opens[k] |= any(map(is_total_word, words.split()))
+        opens[k] |= any(map(is_total_word, words.split())) or (hiding and counts[label] == 1)
     groups = np.cumsum(opens)
     for k, label in enumerate(labels):
         if label in last and groups[last[label]] == groups[k] and not _PART.match(label[-1]):

@@ -99,7 +99,7 @@ def read_table(
     rows = table_rows(grid, settings, MAX_CELLS)
     if len(rows) > 2 and set(rows[1].cells) == set(_NIL) and not rows[1].cells[0]:
         caution(grid.about(rows.pop(1).line, "this has no label and no number, and was left out."))
-    layout = find_layout(grid, rows, label_columns, settings)
+    layout = find_layout(grid, rows, label_columns, settings, published)
     n = len(layout.row_names)
     cells = [cell for row in layout.body for cell in row.cells[n:]]
     texts = _spelling.as_figures(pa.array(cells, pa.string()))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from privlearn import CellSuppressor
 from privlearn.exceptions import FileFormatError, PrivlearnError
 from privlearn.io import FileWarning, read_records, read_table, write
 
@@ -115,6 +116,21 @@ def test_a_published_layout_is_written_back_as_it_was_typed(text, lines, tmp_pat
     write(release, tmp_path / "out.csv", like=frame)
     assert (tmp_path / "out.csv").read_text() == path.read_text()
     assert read_table(tmp_path / "out.csv", published=True).index.equals(frame.index)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "k,F,M,Total,Young,Old,Total|N,2,30,32,12,20,32|S,40,50,90,45,45,90|E,9,9,18,8,10,18",
+        "k,F,M|North,62,100|Young,2,30|Old,60,70|South,31,24|Young,6,7|Old,25,17",
+    ],
+)
+def test_a_release_with_repeated_labels_is_read_back(text, lines, tmp_path):
+    table = read_table(lines(text))
+    write(CellSuppressor().protect(table), tmp_path / "out.csv")
+    release = read_table(tmp_path / "out.csv", published=True)
+    assert release.index.equals(table.index) and release.columns.equals(table.columns)
+    assert release.isna().to_numpy().any()
 
 
 def test_a_pivot_with_a_filter_and_empty_cells_is_read(lines):
