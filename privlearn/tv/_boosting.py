@@ -25,7 +25,7 @@ _LEAF_ROWS = 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Forest:
+class BoostedTrees:
     """A sum of trees.
 
     Attributes
@@ -55,7 +55,7 @@ class Forest:
 
 def boost(
     levels: Sequence[Codebook], codes: Sequence[Ints], goal: Floats, weights: Floats, share: float
-) -> Forest:
+) -> BoostedTrees:
     """Fit ``goal`` on the first ``share`` of shuffled rows, until the rest gain no more."""
     grow = np.arange(len(goal)) < max(1, int(share * len(goal)))
     weights = weights / weights[grow].mean()
@@ -93,7 +93,7 @@ def boost(
         scores += leaves[-1][leaf]
     kept = max(1, int(np.argmin(losses)))
     reach = tuple(np.column_stack(tables) for tables in zip(*reaches[:kept], strict=True))
-    return Forest(reach, np.array(leaves[:kept]), start, logistic)
+    return BoostedTrees(reach, np.array(leaves[:kept]), start, logistic)
 
 
 def _ranks(levels: Codebook, codes: Ints, goal: Floats) -> Floats:

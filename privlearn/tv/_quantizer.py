@@ -12,7 +12,7 @@ from sklearn.cluster import KMeans
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
-from privlearn.tv._boosting import Forest, boost
+from privlearn.tv._boosting import BoostedTrees, boost
 from privlearn.tv._levels import Codebook, learn_levels
 from privlearn.tv._records import lots
 
@@ -52,7 +52,7 @@ class Clusters:
     """
 
     centres: Floats
-    forests: tuple[Forest, ...]
+    forests: tuple[BoostedTrees, ...]
     stretch: Floats
 
     def __len__(self) -> int:
@@ -208,5 +208,5 @@ def _clusters(
         centres = np.delete(centres, thin, axis=0)
 
 
-def _predictions(forests: Sequence[Forest], stretch: Floats, codes: Sequence[Ints]) -> Floats:
+def _predictions(forests: Sequence[BoostedTrees], stretch: Floats, codes: Sequence[Ints]) -> Floats:
     return np.hstack([f.predict(codes) * by for f, by in zip(forests, stretch, strict=True)])

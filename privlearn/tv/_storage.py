@@ -17,7 +17,7 @@ from privlearn._core.files import write_text
 from privlearn._core.frames import Frame
 from privlearn.exceptions import FileFormatError
 from privlearn.tv import _json
-from privlearn.tv._boosting import LEAVES, Forest
+from privlearn.tv._boosting import LEAVES, BoostedTrees
 from privlearn.tv._groups import Grouping
 from privlearn.tv._levels import Codebook
 from privlearn.tv._model import Findings, Model
@@ -68,7 +68,7 @@ _SECTIONS = {
     "levels": Codebook,
     "combinations": Combinations,
     "clusters": Clusters,
-    "forest": Forest,
+    "forest": BoostedTrees,
 }
 
 
