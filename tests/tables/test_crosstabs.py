@@ -112,7 +112,7 @@ def test_subtotals_in_a_multiindex(north, south, total, rows):
 
 @pytest.mark.parametrize("total", ["Total", "Country"])
 @pytest.mark.parametrize("rows", [slice(None), slice(-1), slice(None, None, -1)])
-def test_s7_subtotals_among_plain_labels(total, rows):
+def test_subtotals_among_plain_labels(total, rows):
     frame = regions(["n1", "n2", "North", "s1", "s2", "South", total])[rows]
     published = CellSuppressor().transform(frame)
     assert set(published.index[published.isna().any(axis=1)]) == {"n1", "n2"}

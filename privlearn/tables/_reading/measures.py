@@ -211,7 +211,9 @@ def _by_figures(lines: Floats, side: str, magnitudes: bool) -> Iterator[tuple[in
             if (np.diff(distinct) == 1).all() or len(distinct) <= width / 3:
                 yield k, "a year"
     yield from _numerators(lines)
-    yield from _ratios(lines)
+    # If a = b / c then c = b / a too. The derived line usually stands last.
+    ratios = list(_ratios(lines))
+    yield from [pair for pair in ratios if pair[1] == "a percentage"][-1:] or ratios[-1:]
 
 
 def _numerators(lines: Floats) -> Iterator[tuple[int, str]]:

@@ -150,22 +150,22 @@ def following(figures: Figures, lines: Ints, found: Sum) -> Iterator[Sum]:
 def skipping(figures: Figures, total: int, lines: Ints) -> Iterator[Scored]:
     """``lines`` add up to ``total`` without some of them: a run, or up to three, or any of few."""
     n = len(lines)
-    if n < 3:
+    if n < 2:
         return
     for key in figures.keys if n <= 100 else figures.keys[:1]:
         own = key[lines]
         excess = own.sum() - key[total]
         if n <= _ALL_SUBSETS:
-            subsets = (np.arange(1, 2**n)[:, None] >> np.arange(n)) & 1
+            subsets = (np.arange(2**n)[:, None] >> np.arange(n)) & 1
             close = np.abs(subsets @ own - excess) <= 1e-12 * np.abs(own).sum()
             skipped = [np.flatnonzero(subset) for subset in subsets[close][:50]]
         else:
-            skipped = _few_that_make(own, excess)
+            skipped = [np.arange(0), *_few_that_make(own, excess)]
         sets = [np.delete(lines, out) for out in skipped if len(out) < n - 1]
         surprise = figures.surprise(np.full(len(sets), total), as_rows(sets, len(figures)))
         for parts, value in zip(sets, surprise.tolist(), strict=True):
             out = n - len(parts)
-            yield Sum(total, parts), value - math.log(math.comb(n, min(out, 3)) * out * out)
+            yield Sum(total, parts), value - math.log(math.comb(n, min(out, 3)) * max(out, 1) ** 2)
 
 
 def _few_that_make(keys: Floats, wanted: float) -> list[Ints]:

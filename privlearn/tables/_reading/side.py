@@ -198,7 +198,11 @@ class Side:
         """The lines among ``roots`` that are totals of everybody, so that nothing adds to them."""
         forest, cues = self.forest, self.cues
         n_runs = np.bincount([one.total for one in forest.sums], minlength=forest.n_lines)
-        stacked = [k for k in roots if k >= forest.n or n_runs[k] > 1 or cues.size[k]]
+        shown = [k for k in roots if k < forest.n]
+        largest = shown[int(self.figures.values[shown].sum(axis=1).argmax())] if shown else -1
+        stacked = [
+            k for k in roots if k >= forest.n or cues.size[k] or (k == largest and n_runs[k] > 1)
+        ]
         called = [k for k in roots if k < forest.n and cues.grand[k] and forest.is_total[k]]
         return stacked or (called if len(called) == 1 else [])
 

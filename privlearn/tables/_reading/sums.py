@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 
 import numpy as np
 
@@ -135,7 +136,7 @@ class _Search:
     def skipping(self) -> bool:
         """Totals that pass over some lines, such as "of which" rows under another name."""
         lines = self.loose()
-        if len(lines) < 4 or not self.figures.keys:
+        if len(lines) < 3 or not self.figures.keys:
             return False
         called = np.flatnonzero(self.cues.total[lines])[:500].tolist()
         largest = int(np.abs(self.figures.values[lines]).sum(axis=1).argmax())
@@ -185,6 +186,11 @@ class _Search:
         """Whether some of its lines are still unexplained. Among the others it is chance."""
         lines = np.concatenate([[one.total, *one.parts] for one in sums])
         lines = lines[lines >= 0]
+        if any(
+            np.isin(self.above[one.parts[self.cues.part[one.parts]]], one.parts).any()
+            for one in sums
+        ):
+            return False  # nobody adds an "of which" row to its own whole
         return bool(((self.forest.parent[lines] < 0) & ~self.forest.is_total[lines]).any())
 
     def _chains(self, lines: Ints) -> bool:
@@ -208,12 +214,15 @@ class _Search:
     def _worth(self, block: runs.Block, lines: Ints) -> float:
         """A block's surprise, with what its labels add. They add most if they mark both ends."""
         cues, total = self.cues, lines[block.total]
-        worth = block.surprise - 0.7 * (len(block.edges) - 1)
+        further = (0.7 if self.small or cues.total[total] else 2.5) * (len(block.edges) - 2)
+        worth = block.surprise - 0.7 - further
         first, last = lines[block.edges[0]], lines[block.edges[-1] - 1]
         if block.leads and self.above[first] == self.above[last] == total:
             return worth + (EVIDENT + 8 if self.under[total] == block.stop - block.start - 1 else 0)
         if not cues.total[total]:
-            return worth + 0.3 * (not block.leads) - 0.3 * cues.total[first]
+            # A run of one line is seldom meant, and often met by chance.
+            copy = not self.small and any(b - a == 1 for a, b in pairwise(block.edges))
+            return float(worth + 0.3 * (not block.leads) - 0.3 * cues.total[first] - 2 * copy)
         beyond = block.stop if block.leads else block.start - 1
         inside = last if block.leads else first
         bounded = not 0 <= beyond < len(lines) or (

@@ -34,7 +34,7 @@ def with_margins(inner):
     return frame
 
 
-def test_r1_cells_and_totals_are_rounded_together():
+def test_cells_and_totals_are_rounded_together():
     original = with_margins([[2, 2], [2, 2]])
     rounded = ControlledRounder(5).transform(original).to_numpy(dtype=int)
     assert rounded[-1, -1] == 10
@@ -52,14 +52,14 @@ def test_r1_cells_and_totals_are_rounded_together():
         (lambda z: z + 3 * np.array([0, 0, 0, 0, 1, -1, 0, -1, 1]), "audit"),
     ],
 )
-def test_r1_a_wrong_answer_of_the_solver_is_withheld(monkeypatch, spoil, complaint):
+def test_a_wrong_answer_of_the_solver_is_withheld(monkeypatch, spoil, complaint):
     solve = rounder.round_table
     monkeypatch.setattr(rounder, "round_table", lambda *args: (spoil(solve(*args)[0]), 0.0))
     with pytest.raises(AuditError, match=complaint):
         ControlledRounder(5).transform(pd.DataFrame([[22, 22], [22, 22]]))
 
 
-def test_r2_multiples_stay_and_nothing_goes_negative():
+def test_multiples_stay_and_nothing_goes_negative():
     original = with_margins([[10, 0, 3], [5, 7, 0]])
     result = ControlledRounder(5).protect(original)
     rounded, multiple = result.published.to_numpy(dtype=int), original.to_numpy() % 5 == 0
@@ -70,12 +70,12 @@ def test_r2_multiples_stay_and_nothing_goes_negative():
     assert not result.relaxed
 
 
-def test_r3_true_raises_when_multiples_cannot_stay(parity_cube):
+def test_true_raises_when_multiples_cannot_stay(parity_cube):
     with pytest.raises(InfeasibleError, match='No rounding exists.*zero_restricted="auto"'):
         ControlledRounder(2, zero_restricted=True).protect(parity_cube)
 
 
-def test_r3_auto_relaxes_warns_and_audits_under_the_wider_rule(parity_cube, known):
+def test_auto_relaxes_warns_and_audits_under_the_wider_rule(parity_cube, known):
     with pytest.warns(PrivacyWarning, match="allowed to move"):
         result = ControlledRounder(2).protect(parity_cube)
     known.assert_rounded(result, 2, 2)
@@ -96,7 +96,7 @@ def test_a_zero_restricted_count_is_known_to_one_less_than_the_base(crosstab, kn
 
 
 @pytest.mark.parametrize("estimator", BOTH)
-def test_a3_labels_survive_and_the_input_is_not_changed(estimator, crosstab):
+def test_labels_survive_and_the_input_is_not_changed(estimator, crosstab):
     before = crosstab.copy()
     released = estimator().fit_transform(crosstab)
     pd.testing.assert_frame_equal(crosstab, before)
@@ -106,7 +106,7 @@ def test_a3_labels_survive_and_the_input_is_not_changed(estimator, crosstab):
 
 
 @pytest.mark.parametrize("estimator", BOTH)
-def test_a2_clones_and_pickles_release_the_same_and_hold_no_cell(estimator):
+def test_clones_and_pickles_release_the_same_and_hold_no_cell(estimator):
     original = pd.DataFrame([[123456789, 3], [11, 48]])
     fitted = estimator(10, MinFrequency(5))
     released = fitted.fit_transform(original)
