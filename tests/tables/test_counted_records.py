@@ -14,7 +14,8 @@ from privlearn.exceptions import (
     PrivacyWarning,
     SizeLimitError,
 )
-from privlearn.tables import CellSuppressor, ControlledRounder, Hierarchy, Table, Tabulator, audit
+from privlearn.tables import CellSuppressor, ControlledRounder, Hierarchy, Tabulator, audit
+from privlearn.tables._model.provenance import recall_table
 
 
 class Pieces:
@@ -192,7 +193,10 @@ def test_a_table_of_many_variables_is_not_read_back_and_a_vast_one_is_not_built(
     rng = np.random.default_rng(0)
     records = pd.DataFrame(rng.integers(0, 6, (30_000, 12)), columns=list("abcdefghijkl"))
     monkeypatch.setattr("privlearn.tables._tabulation.estimator.as_table", None)
-    assert isinstance(Tabulator(list("abcde"), "f").transform(records), Table)
+    frame = Tabulator(list("abcd"), "e").transform(records)
+    assert len(recall_table(frame)) == frame.size == 7**5
+    frame.iloc[0, 0] += 1
+    assert recall_table(frame) is None
     monkeypatch.setattr("privlearn.tables._tabulation.building.Axis", None)
     with pytest.raises(SizeLimitError, match="leave a variable out"):
         Tabulator(list("abcdefghijkl")).transform(records)

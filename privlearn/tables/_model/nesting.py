@@ -173,7 +173,7 @@ def _from_figures(
     for part, name, tree, (_, at), own in zip(pair, names, trees, keys, columns, strict=True):
         grid = np.zeros((len(tree.codes), column.max() + 1))
         grid[part.codes[name][at], own] = values[part.cells[at]]
-        grid = grid[:, np.intersect1d(*columns)]
+        grid = grid[:, np.intersect1d(columns[0], columns[1])]
         leaves.append(np.flatnonzero(tree.is_leaf & grid.any(axis=1)))
         figures.append(grid[leaves[-1]])
     fine = int(len(leaves[1]) > len(leaves[0]))
@@ -234,7 +234,7 @@ def _equations(pair: tuple[Part, Part], matches: Sequence[Match], n_cells: int) 
         for own, at in zip(rows, cells, strict=True)
     )
     sums = one - other if one.nnz >= other.nnz else other - one  # the total has coefficient -1
-    return sums[np.intersect1d(*rows)]
+    return sums[np.intersect1d(rows[0], rows[1])]
 
 
 def _hold(sums: sparse.csr_array, values: Floats) -> np.ndarray:

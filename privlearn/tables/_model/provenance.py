@@ -15,6 +15,7 @@ import numpy as np
 from privlearn._core.arrays import Ints
 
 _KNOWN: dict[int, Provenance] = {}
+_TABLES: dict[int, Any] = {}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +49,21 @@ def remember(holder: Any, provenance: Provenance | None) -> None:
 
 def recall(holder: Any) -> Provenance | None:
     return _KNOWN.get(id(holder))
+
+
+def remember_table(frame: Any, table: Any) -> None:
+    """Keep the table that ``frame`` shows, where finding it in the frame again would take long."""
+    _TABLES[id(frame)] = table
+    weakref.finalize(frame, _TABLES.pop, id(frame), None)
+
+
+def recall_table(frame: Any) -> Any:
+    """The table that was kept for ``frame``, unless the frame has been changed since; or None."""
+    if (table := _TABLES.get(id(frame))) is None:
+        return None
+    shown = table.to_frame()
+    names = [(own.index.names, own.columns.names) for own in (frame, shown)]
+    return table if names[0] == names[1] and frame.equals(shown) else None
 
 
 def reference(records: Any) -> Any:

@@ -29,11 +29,18 @@ from privlearn.tables._tabulation.tally import (
 
 
 def make_axis(
-    names: Sequence[Hashable], trees: Sequence[Hierarchy], at: Ints, *, whole: bool, margins: bool
+    names: Sequence[Hashable],
+    trees: Sequence[Hierarchy],
+    at: Ints,
+    *,
+    whole: bool,
+    margins: bool,
+    beside: int,
 ) -> tuple[Axis, Ints]:
     """The axis over some variables, and each entry's inner line.
 
-    It holds every combination of codes if ``whole``, and else those that occur.
+    It holds every combination of codes if ``whole``, and else those that occur. The table's
+    other axis has at least ``beside`` lines.
     """
     if whole:
         check_size(math.prod(len(tree.codes) for tree in trees))
@@ -44,25 +51,25 @@ def make_axis(
     else:
         line, first = group_rows(list(at.T))
         inner = at[first]
-        _check_lines(inner, trees)
+        _check_lines(inner, trees, MAX_CELLS // beside)
     return Axis.over(names, trees, inner, None if margins else inner), np.asarray(line)
 
 
-def _check_lines(inner: Ints, trees: Sequence[Hierarchy]) -> None:
+def _check_lines(inner: Ints, trees: Sequence[Hierarchy], most: int) -> None:
     """Refuse an axis before it is built, if its lines count towards too many totals."""
     reach = np.ones(len(inner))
     for codes, tree in zip(inner.T, trees, strict=True):
         reach *= tree.depths[codes] + 1
     if reach.sum() > 8 * MAX_CELLS or (
-        reach.sum() > MAX_CELLS and _count_lines(inner, trees) > MAX_CELLS
+        reach.sum() > most and _count_lines(inner, trees, most) > most
     ):
         raise SizeLimitError(
-            f"With all its totals, a table of {len(trees)} such variables is past the limit of "
-            f"{MAX_CELLS:,} cells. Group the codes of its variables, or leave a variable out."
+            f"The table would have too many cells with its totals, and the limit is {MAX_CELLS:,}. "
+            "Group the codes of its variables, or leave a variable out."
         )
 
 
-def _count_lines(inner: Ints, trees: Sequence[Hierarchy]) -> float:
+def _count_lines(inner: Ints, trees: Sequence[Hierarchy], most: int) -> float:
     """The lines with their totals, counted until there are too many."""
     shape = [len(tree.codes) for tree in trees]
     if math.prod(shape) >= 2**62:
@@ -76,7 +83,7 @@ def _count_lines(inner: Ints, trees: Sequence[Hierarchy]) -> float:
             found.append(above[np.diff(above, prepend=-1) > 0])
         keys = np.sort(np.concatenate(found))
         keys = keys[np.diff(keys, prepend=-1) > 0]
-        if len(keys) > MAX_CELLS:
+        if len(keys) > most:
             break
     return len(keys)
 

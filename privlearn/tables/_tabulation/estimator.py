@@ -22,14 +22,14 @@ from privlearn.tables._model.crosstab import MARGINS_NAME, as_table
 from privlearn.tables._model.grid import crosstab_layout
 from privlearn.tables._model.hierarchy import by_variable
 from privlearn.tables._model.layout import backend_of
-from privlearn.tables._model.provenance import recall, remember
+from privlearn.tables._model.provenance import recall, remember, remember_table
 from privlearn.tables._model.table import Table
 from privlearn.tables._tabulation.building import cell_contents, make_axis
 from privlearn.tables._tabulation.codes import classify
 from privlearn.tables._tabulation.reading import describe, warn_of_counts
-from privlearn.tables._tabulation.tally import Recipe, Tally, merge, tally
+from privlearn.tables._tabulation.tally import Recipe, Tally, group_rows, merge, tally
 
-MAX_READ_BACK = 20_000
+MAX_READ_BACK = 2_000
 
 
 class Tabulator(TableTransformer):
@@ -199,14 +199,14 @@ class Tabulator(TableTransformer):
         self._check_measure()
         variables = tuple(frame.labels[k] for k in down + across)
         nested_in = []
-        for name, given in by_variable(self.nested_in, variables, "nested_in").items():
+        for variable, given in by_variable(self.nested_in, variables, "nested_in").items():
             coarser = tuple(frame.labels[k] for k in frame.locate(given, "nested_in"))
             if not coarser or set(coarser) & set(variables):
                 raise ParameterError(
-                    f"nested_in must give {name!r} one column or more that are not in index or "
+                    f"nested_in must give {variable!r} one column or more that are not in index or "
                     "columns. Their codes become its subtotals."
                 )
-            nested_in.append((name, coarser))
+            nested_in.append((variable, coarser))
         recipe = Recipe(
             variables,
             **others,
@@ -239,11 +239,18 @@ class Tabulator(TableTransformer):
         categories = by_variable(self.categories, variables, "categories")
         trees, at = classify(tally, recipe, hierarchies, categories, self.margins_name)
         axes, lines = [], []
-        for side in (slice(split), slice(split, None)):
+        sides = slice(split), slice(split, None)
+        for side, other in (sides, sides[::-1]):
             if names := variables[side]:
                 whole = len(names) == 1 or set(names) <= {*hierarchies, *categories}
+                beside = len(group_rows(list(at.T[other]))[1]) if variables[other] else 1
                 axis, line = make_axis(
-                    names, trees[side], at[:, side], whole=whole, margins=self.margins
+                    names,
+                    trees[side],
+                    at[:, side],
+                    whole=whole,
+                    margins=self.margins,
+                    beside=max(beside, 1),
                 )
                 axes.append(axis)
                 lines.append(line)
@@ -276,9 +283,7 @@ class Tabulator(TableTransformer):
         if self.output == "table" or table.contributions is not None or structured:
             return table
         declared = set(table.labels.names) <= set(self.categories or ())
-        pandas = table._layouts[None].backend == "pandas"
-        if not (declared and pandas) and table.labels.nlevels > 3 and len(table) > MAX_READ_BACK:
-            return table
+        slow_to_read = table.labels.nlevels > 3 and len(table) > MAX_READ_BACK
         frame = table.to_frame()
         remember(frame, recall(table._layouts[None].axes[0]))
         if isinstance(frame, pd.DataFrame):
@@ -287,8 +292,10 @@ class Tabulator(TableTransformer):
             frame.attrs[TOTALS] = total if self.margins else False
             if self.margins and total != "All":
                 frame.attrs[MARGINS_NAME] = total
-            if declared:  # whether a frame comes out must not depend on the data then
-                return frame
+            if slow_to_read:
+                remember_table(frame, table)
+            if declared or (slow_to_read and self.margins):
+                return frame  # with declared labels, this must not depend on the data
         return frame if _reads_back(frame, table) else table
 
 
