@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -22,10 +23,13 @@ from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._model.table import Table
 from privlearn.tables._ratios import constrain, in_cells
+from privlearn.tables._reading.measures import find_measures, refuse_measures
 from privlearn.tables._reading.sheet import Sheet, open_sheet
 from privlearn.tables._releases import Release, by_key, explain_shares, part_shares, threshold_of
 from privlearn.tables._rules import MinFrequency, Rule, rule_name
-from privlearn.tables._shares import Share, explain, sizes_in_labels
+from privlearn.tables._shares import RATIO, Share, explain, sizes_in_labels
+
+_RATIO = re.compile("percentage|ratio|rate")
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class AloneAuditor:
         sheets, shares = {}, {}
         kept = {name: role for name, role in self.roles.items() if role != "drop"}
         for key, frame in by_key(published).items():
-            sheets[key], shares[key] = part_shares(open_sheet(frame, roles=kept), self.roles)
+            sheets[key], shares[key] = self._part(open_sheet(frame, roles=kept))
         read = {key: read_cells(s.body, self.declared, whole=False) for key, s in sheets.items()}
         whole = all(_whole(one.lower) and _whole(one.upper) for one in read.values())
         if whole:
@@ -98,6 +102,27 @@ class AloneAuditor:
             + " To say that a sign means hidden, give it as marker=."
         )
         return replace(found, reading=(*found.reading, note))
+
+    def _part(self, whole: Sheet) -> tuple[Sheet, list[Share]]:
+        """Part the cells from the ratios, and refuse any other measure among them."""
+        roles = dict(self.roles)
+        while True:
+            sheet, shares = part_shares(whole, roles)
+            read = read_cells(sheet.body, self.declared, whole=False)
+            figures = np.where(read.lower == read.upper, read.lower, np.nan)
+            magnitudes = not _whole(figures)
+            found = find_measures(sheet, figures, magnitudes=magnitudes)
+            names = {sheet.body.columns[m.line]: m.what for m in found if m.side == "column"}
+            ratios = [name for name, what in names.items() if _RATIO.search(what)]
+            if not set(ratios) - set(roles):
+                break
+            roles |= dict.fromkeys(ratios, RATIO)
+        if shares:  # a population is there for its rates
+            bases = {name: "count" for name, what in names.items() if "denominator" in what}
+            sheet = replace(sheet, roles={**bases, **sheet.roles})
+        if found:
+            refuse_measures(sheet, figures, magnitudes=magnitudes)
+        return sheet, shares
 
     def _structure(
         self,

@@ -139,7 +139,8 @@ def audit(
         table.labels, problem, lower, upper, release.ratios, rounded=within > 0
     )
     reading = (*table.reading, *release.reading, *notes)
-    return replace(found, reading=reading, rules=tuple(map(rule_name, chosen)))
+    hidden = found.hidden & ~table.remainders
+    return replace(found, hidden=hidden, reading=reading, rules=tuple(map(rule_name, chosen)))
 
 
 def _columns(data: Any) -> set[Hashable]:

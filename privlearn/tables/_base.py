@@ -234,7 +234,8 @@ class TableMechanism(TableTransformer, Generic[R]):
             result = memory.describe(table, settings, solve)
         if result.table.matrix.shape != table.matrix.shape:
             table = table.without_doubtful_sums()
-        audit = replace(result.audit, reading=table.reading, rules=names)
+        hidden = result.audit.hidden & ~table.remainders
+        audit = replace(result.audit, hidden=hidden, reading=table.reading, rules=names)
         result = replace(result, table=table, audit=audit)
         check_release(result, result._publish(self._backend()))
         if release:

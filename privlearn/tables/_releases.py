@@ -129,7 +129,7 @@ def _unexplained(share: Share) -> DataError:
     )
     return DataError(
         f"The {'row' if share.across else 'column'} {share.name!r} seems to hold percentages, "
-        "rates, means or running totals, and the audit cannot relate them to the cells. They may "
+        "rates or means, and the audit cannot relate them to the cells. They may "
         f"give hidden cells away, so there is no verdict. {fix}"
     )
 

@@ -15,10 +15,8 @@ from privlearn._core.margins import is_total_word
 from privlearn.tables._entries import NUMBER, span_of
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 
-_NAME = re.compile(
-    r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?"
-    r"|mean|median|average|avg|cum|cumulative|running total)\b"
-)
+RATIO = "ratio"  # the role of a column that was found to be one by other means
+_NAME = re.compile(r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?)\b")
 _BAND = re.compile(r"\d\s*%")  # "Under 50%" is a category
 _BOTH = re.compile(r"(\S.*?)\s*[(\[]\s*([<>]?\s*[\d.,]+\s*%?|[^\w\s]+%?|x%?)\s*[)\]]")
 _SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
@@ -90,7 +88,7 @@ def split_shares(
             shares.append(read_share(name, ratios, len(kept) - 1, own=True))
         elif role == "count" or (str(name) in counts and role != "drop"):
             kept[k] = column
-        elif role == "drop" or odd[k] or named[k] or any(t[-1:] == "%" for t in texts):
+        elif role in ("drop", RATIO) or odd[k] or named[k] or any(t[-1:] == "%" for t in texts):
             shares.append(read_share(name, column.tolist(), len(kept) - 1))
         else:
             kept[k] = column

@@ -117,7 +117,7 @@ def test_a_ratio_of_two_hidden_counts_against_brute_force(seed):
         {"% male": [41, 52, 48.5, 39, 47]},
         {"Age": [41.2, 52.7, 48.5, 39.1, 47.3]},
         {"Mean age": [41, 52, 48, 39, 47]},
-        {"Cumulative": [3, 43, 98, 110, 110]},
+        {"Cost": [4100, 5200, 480, 3900, 4700]},
     ],
 )
 def test_a_column_that_cannot_be_interpreted_stops_the_audit(column):
@@ -141,6 +141,19 @@ def test_a_table_one_with_its_sizes_in_the_header():
     }
     found = audit(pd.DataFrame(columns, index=["a", "b", "c"]), omitted_totals="withheld")
     assert found.interval(("c", "A (n=2,067)")) == (2, 3)
+
+
+def test_a_running_total_gives_its_steps_back():
+    published = pd.DataFrame({"Cases": [20, "*", "*", 30], "Cumulative": [20, 23, 40, 70]})
+    found = audit(published.set_axis(list("abcd")), omitted_totals="withheld")
+    assert not found.safe and found.interval(("b", "Cases")) == (3, 3)
+
+
+def test_a_rate_beside_its_population():
+    columns = {"Deaths": ["*", 40, 55], "Population": [4000, 10_000, 12_000]}
+    published = pd.DataFrame(columns | {"Taux": [0.8, 4.0, 4.6]}, index=list("ABC"))
+    assert audit(published, omitted_totals="withheld").interval(("A", "Deaths")) == (3, 3)
+    assert not audit(MARKED.assign(Anteil=[3, 20, 18, 12, 16])).safe
 
 
 def test_a_rule_finds_small_counts_without_the_original():
