@@ -11,8 +11,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from privlearn._core.arrays import Floats, Mask
+from privlearn._core.margins import is_total_word
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.tables._audit import Audit
 from privlearn.tables._auditing import cell_ranges
@@ -27,7 +29,7 @@ from privlearn.tables._reading.measures import find_measures, refuse_measures
 from privlearn.tables._reading.sheet import Sheet, open_sheet
 from privlearn.tables._releases import Release, by_key, explain_shares, part_shares, threshold_of
 from privlearn.tables._rules import MinFrequency, Rule, rule_name
-from privlearn.tables._shares import RATIO, Share, explain, sizes_in_labels
+from privlearn.tables._shares import RATIO, Share, explain, is_share_name, sizes_in_labels
 
 _RATIO = re.compile("percentage|ratio|rate")
 
@@ -54,7 +56,7 @@ class AloneAuditor:
         sheets, shares = {}, {}
         kept = {name: role for name, role in self.roles.items() if role != "drop"}
         for key, frame in by_key(published).items():
-            sheets[key], shares[key] = self._part(open_sheet(frame, roles=kept))
+            sheets[key], shares[key] = self._part(open_sheet(_with_sizes(frame), roles=kept))
         read = {key: read_cells(s.body, self.declared, whole=False) for key, s in sheets.items()}
         whole = all(_whole(one.lower) and _whole(one.upper) for one in read.values())
         if whole:
@@ -230,6 +232,22 @@ class AloneAuditor:
         return np.asarray(small)
 
 
+def _with_sizes(frame: Any) -> Any:
+    """The sizes in a header as a first row, so that every block that adds up to them is found."""
+    if not isinstance(frame, pd.DataFrame) or frame.index.dtype.kind in "iu":
+        return frame
+    sizes, depth = sizes_in_labels(frame.columns), frame.index.nlevels
+    names = frame.index.get_level_values(0)
+    if np.isnan(sizes).all() or any(is_total_word(name) or name in ("N", "n") for name in names):
+        return frame
+    row = pd.DataFrame([sizes], columns=frame.columns).astype(object)
+    row.loc[
+        :, [is_share_name(name[-1]) for name in frame.columns] if frame.columns.nlevels > 1 else []
+    ] = None
+    row.index = pd.Index([("N", *[""] * (depth - 1)) if depth > 1 else "N"])
+    return pd.concat([row.rename_axis(frame.index.names), frame.astype(object)])
+
+
 def _sizes(table: Table, layout: Layout) -> list[tuple[Any, Entries]]:
     """The totals that labels such as "Treated (n=67)" give: each the top of its line's sums."""
     parts = []
@@ -242,6 +260,8 @@ def _sizes(table: Table, layout: Layout) -> list[tuple[Any, Entries]]:
             within = terms @ (~inside & table.shown) == 0
             within &= terms @ inside > 0
             tops = np.flatnonzero((sums.T @ within > 0) & (terms.T @ within == 0))
+            if "N" in layout.index.get_level_values(0) and labels is layout.columns:
+                tops = tops[table.shown[tops]]
             figures = np.full(tops.size, size)
             parts.append((tops, Entries(figures, figures, np.full(tops.size, None, dtype=object))))
     return parts

@@ -136,11 +136,30 @@ def test_categories_that_sound_like_rates_are_cells_if_they_add_up():
 
 def test_a_table_one_with_its_sizes_in_the_header():
     columns = {
-        "A (n=2,067)": ["2,040 (98.7%)", "x (1.2%)", "x"],
+        "A (n=3,067)": ["3,040 (99.1%)", "x (0.8%)", "x"],
         "B (n=80)": ["50 (62.5%)", "20 (25.0%)", "10 (12.5%)"],
     }
     found = audit(pd.DataFrame(columns, index=["a", "b", "c"]), omitted_totals="withheld")
-    assert found.interval(("c", "A (n=2,067)")) == (2, 3)
+    assert found.interval(("c", "A (n=3,067)")) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("black", "other", "safe"), [("25 (37.3)", "17 (17.5)", False), ("x", "x", True)]
+)
+def test_every_block_adds_up_to_the_size_in_the_header(black, other, safe):
+    rows = {
+        "Sex": [None, None],
+        "Female": ["8 (11.9)", "7 (7.2)"],
+        "Male": ["59 (88.1)", "90 (92.8)"],
+        "Race": [None, None],
+        "White": ["40 (59.7)", "50 (51.5)"],
+        "Black": [black, "x" if safe else "30 (30.9)"],
+        "Other": ["<5", other],
+    }
+    published = pd.DataFrame(rows, index=["Cases (N=67)", "Controls (N=97)"]).T
+    found = audit(published, omitted_totals="withheld")
+    assert found.safe is safe
+    assert found.interval(("Black", "Cases (N=67)")) == ((23, 26) if safe else (25, 25))
 
 
 def test_a_running_total_gives_its_steps_back():
