@@ -56,7 +56,10 @@ class AloneAuditor:
         sheets, shares = {}, {}
         kept = {name: role for name, role in self.roles.items() if role != "drop"}
         for key, frame in by_key(published).items():
-            sheets[key], shares[key] = self._part(open_sheet(_with_sizes(frame), roles=kept))
+            sheet = open_sheet(_with_sizes(frame), roles=kept)
+            if _has_markers(sheet.body):  # so a row that is all blank is no row of hidden cells
+                sheet = open_sheet(_with_sizes(frame), roles=kept, headings=True)
+            sheets[key], shares[key] = self._part(sheet)
         read = {key: read_cells(s.body, self.declared, whole=False) for key, s in sheets.items()}
         whole = all(_whole(one.lower) and _whole(one.upper) for one in read.values())
         if whole:
@@ -83,7 +86,7 @@ class AloneAuditor:
                     PrivacyWarning,
                     stacklevel=4,
                 )
-            return self._judge(table, release, whole)
+            return self._judge_doubts(table, release, whole)
 
         doubts = list(dict.fromkeys(t for one in read.values() for t in one.doubts(self.declared)))
         audits = []
@@ -150,6 +153,21 @@ class AloneAuditor:
             ratios += [in_cells(each, layout.cells) for each in found]
             reading += notes
         return table, Release.of(parts, len(table), ratios=ratios, reading=reading)
+
+    def _judge_doubts(self, table: Table, release: Release, whole: bool) -> Audit:
+        """A sum that may be chance counts, unless no table fits it."""
+        if (certain := table.without_doubtful_sums()) is table:
+            return self._judge(table, release, whole)
+        try:
+            found = self._judge(table, release, whole)
+        except DataError:
+            found = self._judge(certain, release, whole)
+            note = "No table fits the sums that may be chance, so they were not used."
+        else:
+            if found.safe or not self._judge(certain, release, whole).safe:
+                return found
+            note = "It is safe if those sums do hold by chance. The original would settle that."
+        return replace(found, reading=(*found.reading, note))
 
     def _judge(self, table: Table, release: Release, whole: bool) -> Audit:
         lower, upper, n = release.lower, release.upper, len(table)
@@ -232,6 +250,15 @@ class AloneAuditor:
         return np.asarray(small)
 
 
+def _has_markers(body: pd.DataFrame) -> bool:
+    """Whether hidden cells are written as text. A sign that may mean nil does not show that."""
+    texts = body.select_dtypes(exclude="number").to_numpy(dtype=object).ravel()
+    return any(
+        isinstance(text, str) and re.search(r"[*<\u2264]|^\W*[a-z]\W*$|suppr", text.lower())
+        for text in pd.unique(texts)
+    )
+
+
 def _with_sizes(frame: Any) -> Any:
     """The sizes in a header as a first row, so that every block that adds up to them is found."""
     if not isinstance(frame, pd.DataFrame) or frame.index.dtype.kind in "iu":
@@ -260,7 +287,7 @@ def _sizes(table: Table, layout: Layout) -> list[tuple[Any, Entries]]:
             within = terms @ (~inside & table.shown) == 0
             within &= terms @ inside > 0
             tops = np.flatnonzero((sums.T @ within > 0) & (terms.T @ within == 0))
-            if "N" in layout.index.get_level_values(0) and labels is layout.columns:
+            if labels is layout.columns and "N" in layout.index.to_frame().to_numpy(object):
                 tops = tops[table.shown[tops]]
             figures = np.full(tops.size, size)
             parts.append((tops, Entries(figures, figures, np.full(tops.size, None, dtype=object))))

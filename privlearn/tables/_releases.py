@@ -95,7 +95,9 @@ def part_shares(
     layout = replace(sheet.layout, columns=body.columns)
     if len(body) < len(sheet.body):
         names = [share.name for share in shares if share.across]
-        layout = replace(layout, index=layout.index[~sheet.body.index.isin(names)])
+        kept = ~sheet.body.index.isin(names)
+        layout = replace(layout, index=layout.index[kept])
+        sheet = replace(sheet, blocks=None if sheet.blocks is None else sheet.blocks[kept])
     return replace(sheet, body=body, layout=layout), shares
 
 

@@ -17,7 +17,7 @@ from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 
 RATIO = "ratio"  # the role of a column that was found to be one by other means
 _NAME = re.compile(r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?)\b")
-_BAND = re.compile(r"\d\s*%")  # "Under 50%" is a category
+_BAND = re.compile(r"\d\s*%|\b(n|no\.?) ?\(%\)")  # "Under 50%" and "Male, n (%)" hold counts
 _BOTH = re.compile(r"(\S.*?)\s*[(\[]\s*([<>]?\s*[\d.,]+\s*%?|[^\w\s]+%?|x%?)\s*[)\]]")
 _SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
 _FIGURE = re.compile(NUMBER)
