@@ -108,7 +108,7 @@ def sums_of_runs(values: Floats, fewest: int) -> Iterator[tuple[int, slice]]:
 
     Columns with a hidden cell are passed over.
     """
-    known = np.where(np.isnan(values).all(axis=1)[:, None], 0.0, values)
+    known = np.where(np.isnan(values).all(axis=1, keepdims=True), 0.0, values)
     known = known[:, np.isfinite(known).all(axis=0)]
     sizes = np.abs(known).sum(axis=1)
     before = np.r_[0.0, np.cumsum(sizes)]
