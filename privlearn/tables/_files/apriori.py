@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator
 from functools import partial
 
@@ -11,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Ints
 from privlearn._core.validation import counted
-from privlearn.exceptions import ParameterError
+from privlearn.exceptions import ParameterError, PrivacyWarning
 from privlearn.tables._files.numerals import Numerals
 from privlearn.tables._files.source import SETTINGS, PathLike, Source
 from privlearn.tables._model.hierarchy import find_codes
@@ -57,6 +58,12 @@ def read_apriori(
         raise ParameterError("separator must be one character, such as ';'.")
     source, width = Source(path, SETTINGS), table.labels.nlevels
     rows = list(source.rows(separator or source.separator(",", partial(_has_action, width))))
+    if not rows:
+        warnings.warn(
+            f"{source.place(None)} is empty, so it marks no cell. Check that it was written whole.",
+            PrivacyWarning,
+            stacklevel=2,
+        )
     settings = list(_settings(source, rows, width))
     cells = _locate(source, table.labels, rows)
     names = [*_MARKS, "costs", "lpl", "upl", "lower", "upper"]

@@ -113,4 +113,5 @@ def test_a_priori_with_semicolons_copied_along_single_children(folder):
     assert at(table, "sensitive", "Süd", "large")
     assert (at(table, "lower", "Süd", "large"), at(table, "upper", "10", "large")) == (0.5, 40000)
     assert not at(read_apriori(path, folder.read("table")), "sensitive", "Süd", "large")
-    assert read_apriori(folder.write("none.hst", ""), table).sensitive.sum() == 3
+    with pytest.warns(UserWarning, match="none.hst is empty"):
+        assert read_apriori(folder.write("none.hst", ""), table).sensitive.sum() == 3
