@@ -292,7 +292,7 @@ class Tabulator(TableTransformer):
             frame.attrs[TOTALS] = total if self.margins else False
             if self.margins and total != "All":
                 frame.attrs[MARGINS_NAME] = total
-            if slow_to_read:
+            if slow_to_read and (declared or self.margins):
                 remember_table(frame, table)
             if declared or (slow_to_read and self.margins):
                 return frame  # with declared labels, this must not depend on the data
