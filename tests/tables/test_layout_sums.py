@@ -206,3 +206,10 @@ def test_weak_subtotals_count_when_they_tile_a_long_column():
 def test_an_of_which_row_is_not_added_to_its_whole():
     frame = case("of-which")  # North and its city add up to South in one column, by chance
     assert audit(CellSuppressor().transform(frame)).safe
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("name", ["a total apart from its run", "subtotals at the end"])
+def test_one_column_shows_a_sum_too(name, seed):
+    frame, counted = built(LAYOUTS[name], 1, seed)
+    assert widest(counted, figures(CellSuppressor().transform(frame), frame), 0, 0)[1] >= 5

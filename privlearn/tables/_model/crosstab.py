@@ -17,6 +17,7 @@ from privlearn.tables._model.axis import add_up
 from privlearn.tables._model.grid import spanned_table
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import decimals_of, tidy
+from privlearn.tables._model.provenance import recall_table
 from privlearn.tables._model.table import KIND, Table
 from privlearn.tables._reading.measures import refuse_measures
 from privlearn.tables._reading.roles import check_roles
@@ -46,6 +47,9 @@ def as_table(
                 )
         return data
     if not is_several(data):
+        plain = margins_name is None and hierarchies is None and not roles
+        if plain and (made := recall_table(data)) is not None:
+            return made
         return read_crosstab(data, margins_name, hierarchies, None, False, roles)
     from privlearn.tables._model.linking import link
 

@@ -38,8 +38,8 @@ class Figures:
         self.values = np.where(self.hidden, 0.0, values)
         self.has_hidden = bool(self.hidden.any())
         self.signed = bool((self.values < 0).any())
-        self.blank: Mask = self.hidden.all(axis=1)
-        self.zero: Mask = ~(self.values.any(axis=1) | self.hidden.any(axis=1))
+        self.blank: Mask = np.asarray(self.hidden.all(axis=1))
+        self.zero: Mask = np.asarray((values == 0).all(axis=1))
         self.keys = self._keys()
         self._units = _in_units(np.abs(self.values))
         self._surprise = _surprise(self._units) * (telling & _distinct(self.values))
@@ -107,7 +107,7 @@ class Figures:
         sums, own = parts @ values, values[totals]
         agree = sums_agree(own, sums, parts @ np.abs(values) if self.signed else sums)
         if not self.has_hidden:
-            return agree.all(axis=1), agree
+            return np.asarray(agree.all(axis=1)), agree
         hidden = self.hidden[:, cells]
         unsure = parts @ hidden.astype(np.float64) > 0
         possible = agree | hidden[totals] | (unsure & (self.signed | (sums < own)))

@@ -75,7 +75,8 @@ class Forest:
         """Put each line of zeros in a sum beside it. The figures cannot say which: any would do."""
         if not (zero.any() and self.sums):
             return
-        n, joined = self.n, {}
+        n = self.n
+        joined: dict[int, int] = {}
         sum_of = np.full(n, -1)
         for k, one in reversed(list(enumerate(self.sums))):
             sum_of[one.parts[one.parts < n]] = k
@@ -105,6 +106,7 @@ class Forest:
         ]
         self.sums, self._pivots, self._seen = [], {}, set()
         self.extend(sums)
+        self.doubtful = [terms for terms in self.doubtful if self._learn(terms, next(iter(terms)))]
 
     def _learn(self, terms: Terms, preferred: int) -> bool:
         """One step of Gaussian elimination. A line that is new needs none."""

@@ -52,8 +52,8 @@ def _headings(forest: Forest, figures: Figures, cues: Cues) -> Mask:
         or (opened and cues.size.any())
         or (blank[0] and firsts[0] and opened[:1] == [0])
     ):
-        opening = blank & ~np.r_[False, blank[:-1]] & ~cues.total
-        headings |= opening
+        closed = (forest.parent >= 0) | forest.is_total | cues.total
+        headings |= blank & np.r_[True, closed[:-1]] & ~cues.total
         headings[opened] = True
     return headings
 

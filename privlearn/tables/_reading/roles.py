@@ -59,7 +59,7 @@ def with_role(labels: pd.Index, roles: Mapping[Hashable, str], *wanted: str) -> 
 
 def declared_parts(labels: pd.Index, roles: Mapping[Hashable, str]) -> list[tuple[int, int]]:
     """Each line that is said to be part of another, and the nearest line of that other name."""
-    pairs = []
+    pairs: list[tuple[int, int]] = []
     for name, role in roles.items():
         whole = whole_of(role)
         parts = np.flatnonzero(named(labels, name)) if whole else np.zeros(0, dtype=np.int64)

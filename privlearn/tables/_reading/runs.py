@@ -125,6 +125,7 @@ def distant(figures: Figures, lines: Ints, totals: Ints, least: float) -> Iterat
     matches = matches[np.cumsum(matches[:, 2] - matches[:, 1]) <= 10 * _LOOK_UPS + 10 * n]
     rows = runs_as_rows(lines, matches[:, 1], matches[:, 2], len(figures))
     scores = figures.surprise(matches[:, 0], rows) - trials
+    scores[(matches[:, 1] == 0) & (matches[:, 2] > 1)] += math.log(n) / 2  # few runs come first
     for (total, start, stop), score in zip(matches.tolist(), scores.tolist(), strict=True):
         if score >= least:
             yield Sum(total, lines[start:stop]), score
@@ -145,6 +146,22 @@ def following(figures: Figures, lines: Ints, found: Sum) -> Iterator[Sum]:
                 break
             yield Sum(int(lines[at]), lines[start:stop])
             edge = far
+
+
+def refining(figures: Figures, coarse: Ints, fine: Ints) -> list[Scored]:
+    """Each of ``coarse`` as the sum of the next run of ``fine``, if that uses up both."""
+    for key in figures.keys:
+        edges = Finder.of_prefixes(key[fine])(np.r_[0.0, np.cumsum(key[coarse])])
+        if edges[0] == 0 and edges[-1] == len(fine) and (np.diff(edges) > 0).all():
+            surprise = figures.surprise(
+                coarse, runs_as_rows(fine, edges[:-1], edges[1:], len(figures))
+            )
+            score = float(surprise.sum() - surprise.max())  # the last follows from the others
+            return [
+                (Sum(int(k), part), score)
+                for k, part in zip(coarse, np.split(fine, edges[1:-1]), strict=True)
+            ]
+    return []
 
 
 def skipping(figures: Figures, total: int, lines: Ints) -> Iterator[Scored]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 
@@ -46,6 +46,7 @@ def find_sums(figures: Figures, cues: Cues, labelled: Iterable[Sum] = ()) -> For
     if not figures.has_hidden:
         search.forest.extend(labelled)
     search.equal_runs()
+    search.nested_blocks()
     if figures.has_hidden:
         presume(search.forest, figures, cues)
         search.forest.extend(one for one in labelled if not search.forest.is_total[one.total])
@@ -172,6 +173,21 @@ class _Search:
                 self.forest.add_unshown(alike)
             elif score >= self.least + 2:
                 self.doubts.append((score, [Sum(-1, run) for run in alike]))
+
+    def nested_blocks(self) -> None:
+        """Of two blocks with one total, one may hold the subtotals of the other, in their order."""
+        blocks: dict[int, list[Ints]] = {}
+        for one in self.forest.sums:
+            blocks.setdefault(one.total, []).append(one.parts)
+        for own in blocks.values():
+            for coarse, fine in permutations(own[:8], 2):
+                found = (
+                    runs.refining(self.figures, coarse, fine) if 1 < len(coarse) < len(fine) else []
+                )
+                if found and found[0][1] >= EVIDENT:
+                    self.forest.extend(one for one, _ in found)
+                elif found and found[0][1] > 0 and self.small:
+                    self.forest.doubt([one for one, _ in found])
 
     def keep_doubtful(self) -> None:
         """Many doubtful matches are a sign of chance, as in a table of zeros and ones."""
