@@ -267,14 +267,23 @@ def _codes(labels: pd.Index) -> Ints:
     return np.column_stack([pd.factorize(level, use_na_sentinel=False)[0] for level in levels])
 
 
+def _groups(codes: Ints) -> Ints:
+    """One number for each distinct row."""
+    group = np.zeros(len(codes), dtype=np.int64)
+    for level in codes.T:
+        group = pd.factorize(group * (level.max(initial=0) + 1) + level)[0]
+    return group
+
+
 def _sums(codes: Ints, totals: Mask) -> sparse.csr_array:
     """The square matrix that gives every label's line from the lines of the inner labels."""
     is_total = totals.any(axis=1)
     inner = np.flatnonzero(~is_total)
     rows, columns = [inner], [inner]
-    for pattern in np.unique(totals[is_total], axis=0):
-        these = np.flatnonzero((totals == pattern).all(axis=1))
-        group = np.unique(codes * ~pattern, axis=0, return_inverse=True)[1].ravel()
+    kinds = _groups(totals.astype(np.int64))
+    for kind in np.unique(kinds[is_total]):
+        these = np.flatnonzero(kinds == kind)
+        group = _groups(codes[:, ~totals[these[0]]])
         owner = np.full(len(codes), -1)
         owner[group[these]] = these
         owned = inner[owner[group[inner]] >= 0]

@@ -213,3 +213,15 @@ def test_an_of_which_row_is_not_added_to_its_whole():
 def test_one_column_shows_a_sum_too(name, seed):
     frame, counted = built(LAYOUTS[name], 1, seed)
     assert widest(counted, figures(CellSuppressor().transform(frame), frame), 0, 0)[1] >= 5
+
+
+def test_a_hidden_last_row_is_no_heading():
+    frame, _ = built(LAYOUTS["headings and repeated labels"], 2, 1)
+    assert audit(CellSuppressor().transform(frame)).safe
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_a_total_in_a_header_is_not_left_beside_rounded_figures(first):
+    frame = case("table-one")[first:].rename(columns={"Cases": "Cases (N=67)"})
+    with pytest.raises(DataError, match="Take 'n=' out"):
+        ControlledRounder().transform(frame)

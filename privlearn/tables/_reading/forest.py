@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import heapq
 from collections.abc import Iterable
 
 import numpy as np
@@ -34,12 +35,14 @@ class Forest:
         self.parent: Ints = np.full(n, -1)
         self.is_total: Mask = np.zeros(n, dtype=bool)
         self._pivots: dict[int, Terms] = {}  # a line in terms of others, modulo a prime
+        self._rank: dict[int, int] = {}  # a pivot's terms hold only pivots of higher rank
         self._seen: set[int] = set()
 
     def copy(self) -> Forest:
         """A copy to try doubtful sums on."""
         other = copy.copy(self)
         other.doubtful, other._pivots, other._seen = [], dict(self._pivots), set(self._seen)
+        other._rank = dict(self._rank)
         return other
 
     def extend(self, sums: Iterable[Sum]) -> bool:
@@ -111,19 +114,21 @@ class Forest:
     def _learn(self, terms: Terms, preferred: int) -> bool:
         """One step of Gaussian elimination. A line that is new needs none."""
         terms = dict(terms)
-        stale = [] if preferred not in self._seen else list(terms.keys() & self._pivots.keys())
+        fresh = preferred not in self._seen
+        stale = [] if fresh else sorted((self._rank[k], k) for k in terms if k in self._pivots)
         while stale:
-            line = stale.pop()
-            if factor := terms.pop(line, 0):
-                for other, weight in self._pivots[line].items():
-                    terms[other] = (terms.get(other, 0) + factor * weight) % _PRIME
-                    if other in self._pivots:
-                        stale.append(other)
+            line = heapq.heappop(stale)[1]
+            factor = terms.pop(line)
+            for other, weight in self._pivots[line].items() if factor else ():
+                if other in self._pivots and other not in terms:
+                    heapq.heappush(stale, (self._rank[other], other))
+                terms[other] = (terms.get(other, 0) + factor * weight) % _PRIME
         terms = {line: weight for line, weight in terms.items() if weight}
         if not terms:
             return False
         self._seen.update(terms)
         pivot = preferred if preferred in terms else next(iter(terms))
+        self._rank[pivot] = (len(self._pivots) + 1) * (-1 if fresh else 1)
         scale = -pow(terms.pop(pivot), -1, _PRIME)
         self._pivots[pivot] = {line: weight * scale % _PRIME for line, weight in terms.items()}
         return True

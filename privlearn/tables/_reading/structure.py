@@ -55,8 +55,12 @@ def find_structure(
         figures.zero[~plain[k]], figures.blank[~plain[k]] = False, True
         cues = Cues.of(labels[k], margins_name, None if k else sheet.blocks, rows=not k)
         forest = Forest(len(figures))
-        if margins_name is not False and len(figures) > 1:
-            forest = find_sums(figures, cues, _as_sums(labels[k], totals[k], figures.zero))
+        labelled = [] if own_trees[k] else _as_sums(labels[k], totals[k], figures.zero | ~plain[k])
+        crossed = labels[k].nlevels > 1 and totals[k].all(axis=1).any() and not cues.part.any()
+        if crossed and not (cues.total & ~totals[k].any(axis=1) & figures.has_hidden).any():
+            forest.extend(labelled)  # the labels account for every line, up to the grand total
+        elif margins_name is not False and len(figures) > 1:
+            forest = find_sums(figures, cues, labelled)
         telling[k] &= ~forest.is_total
         declared = declared_parts(labels[k], sheet.roles)
         apart = [r.line for r in running[k]]
@@ -104,6 +108,7 @@ def _labelled(
 
 
 def _as_sums(labels: pd.Index, totals: Mask, zero: Mask) -> list[Sum]:
+    """The sums that the labels show, without the lines that add nothing."""
     lines = np.flatnonzero(totals.any(axis=1) & ~zero)
     if not len(lines):
         return []

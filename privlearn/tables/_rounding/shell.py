@@ -11,12 +11,13 @@ import numpy as np
 from privlearn._core.arrays import Floats
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_number
-from privlearn.exceptions import AuditError, InfeasibleError, TimeLimitError
+from privlearn.exceptions import AuditError, DataError, InfeasibleError, TimeLimitError
 from privlearn.tables._assess import assess, weigh
 from privlearn.tables._audit import audit_release
 from privlearn.tables._base import TableMechanism, TableResult, check_search_settings
 from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
+from privlearn.tables._readback import stated_in_labels
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
 from privlearn.tables._solvers.rounding.levels import beyond_any_base, smallest_base, unfit
 
@@ -42,6 +43,12 @@ class BaseMechanism(TableMechanism[R]):
             "base", self.base, above=0, hint="Counts are usually rounded to base 3, 5 or 10."
         )
         check_search_settings(self.singletons, self.progress, self.time_limit)
+        if (stated := stated_in_labels(table)).any():
+            raise DataError(
+                f"A label gives the true value of {table.name_cells(stated)}, which the changed "
+                "figures would contradict and help to undo. Take 'n=' out of the labels, and show "
+                "those totals as a row or column."
+            )
         table = assess(
             table,
             rules=self.rules,
