@@ -1,9 +1,10 @@
-"""Every code block of the README and the docs runs, and so does every example."""
+"""The README and the docs show what their examples print, and every example script runs."""
 
 import re
 import runpy
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import matplotlib
 import pytest
@@ -13,8 +14,8 @@ matplotlib.use("agg")
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")]
-PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:|#)([^)#\s]+)")
+manual = SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / "_tools" / "manual.py")))
 
 
 def named(paths):
@@ -32,12 +33,45 @@ def scratch(tmp_path, monkeypatch):
     pyplot.close("all")
 
 
-@pytest.mark.parametrize("page", named(page for page in PAGES if PYTHON.search(text_of(page))))
-def test_the_code_of_a_page_runs_in_order(page):
-    text, namespace = text_of(page), {"__name__": "__main__"}
-    for block in PYTHON.finditer(text):
-        padding = "\n" * text.count("\n", 0, block.start(1))  # so that errors give the page's line
-        exec(compile(padding + block[1], str(page), "exec"), namespace)
+@pytest.mark.parametrize(
+    "page", named(page for page in PAGES if manual.EXAMPLE.search(text_of(page)))
+)
+def test_a_page_shows_what_its_examples_print(page):
+    text = text_of(page)
+    for start, end, printed in manual.run(page):
+        assert manual.agrees(text[start:end], printed), (
+            f"The page shows\n{text[start:end]}\nbut the example prints\n{printed}\n"
+            f"To refresh it: python docs/_tools/manual.py {page.relative_to(ROOT)}"
+        )
+
+
+@pytest.mark.parametrize(
+    ("shown", "printed", "expected"),
+    [
+        ("leakage  0.250\nof 12 rows", "leakage 0.256 of 12 rows", True),
+        ("leakage 0.250", "leakage 0.260", False),
+        ("0.02", "0.03", True),
+        ("0.02", "0.04", False),
+        ("1,000 cells", "1,001 cells", False),
+        ("safe", "unsafe", False),
+        ("safe", "safe or not", False),
+        ("safe", "not safe", False),
+        ("", "anything", False),
+        ("a ... d ...", "a b c d e", True),
+        ("a ... d", "a b c d e", False),
+        ("a b ... b c", "a b c", False),
+    ],
+)
+def test_an_output_agrees_only_within_small_differences(shown, printed, expected):
+    assert manual.agrees(shown, printed) == expected
+
+
+def test_every_page_is_in_a_table_of_contents():
+    listed = {ROOT / "docs" / "index.md"}
+    for page in PAGES:
+        for entries in re.findall(r"```\{toctree\}(.*?)```", text_of(page), flags=re.DOTALL):
+            listed |= {page.parent / f"{name}.md" for name in re.findall(r"[\w/-]+", entries)}
+    assert set((ROOT / "docs").rglob("*.md")) - listed == set()
 
 
 @pytest.mark.parametrize("page", named(PAGES))
