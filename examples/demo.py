@@ -3,6 +3,7 @@
 Adult: Becker, B. and Kohavi, R. (1996). UCI Machine Learning Repository. CC BY 4.0.
 """
 
+import tempfile
 import warnings
 from dataclasses import replace
 from pathlib import Path
@@ -25,6 +26,7 @@ from privlearn import (
 )
 from privlearn.base import Detail
 from privlearn.datasets import load_adult
+from privlearn.io import read_table, write
 from privlearn.model_selection import most_private
 
 OUTPUT = Path("output")
@@ -111,18 +113,35 @@ def protect_table(adult: pd.DataFrame) -> list[Report]:
     return reports
 
 
+def protect_table_one(adult: pd.DataFrame) -> list[Report]:
+    heading("5. Suppress a Table 1 from a CSV file: three blocks of rows under one N")
+    doctors = adult[adult["education"] == "Doctorate"]
+    blocks = [
+        pd.crosstab(doctors[name].astype(str), doctors["income"].astype(str))
+        for name in ("sex", "race", "marital-status")
+    ]
+    table = pd.concat([blocks[0].sum().to_frame("N").T, *blocks])
+    with tempfile.TemporaryDirectory() as folder:
+        confidential = Path(folder, "table-one.csv")
+        table.to_csv(confidential, index_label="People with a doctorate")
+        result = CellSuppressor(marker="x").protect(read_table(confidential))
+    write(result.published, OUTPUT / "table-one.csv")
+    print(result.published.to_string(), result.summary(), sep="\n\n")
+    return [replace(result.report(), title="table-one.csv: cell suppression")]
+
+
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     adult = load_adult()
     print(f"{len(adult):,} people. {adult.attrs['credit']}")
-    steps = (hide_sex, add_noise, choose_epsilon, protect_table)
+    steps = (hide_sex, add_noise, choose_epsilon, protect_table, protect_table_one)
     Report(
         "privlearn on Adult",
-        "Five separate releases. Each guarantee below holds for its release alone.",
+        "Six separate releases. Each guarantee below holds for its release alone.",
         not_covered=("Publishing several of these together: they are about the same people.",),
         parts=tuple(report for step in steps for report in step(adult)),
     ).save(OUTPUT / "report.html")
-    print(f"\nThe five releases and report.html are in {OUTPUT}/")
+    print(f"\nThe six releases and report.html are in {OUTPUT}/")
 
 
 if __name__ == "__main__":

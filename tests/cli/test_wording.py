@@ -24,7 +24,7 @@ REACHED = {
 }
 # A keyword argument, a call, a class in CamelCase, or one of Python's constants.
 PYTHON = re.compile(
-    r"(?<![\w-])(?<![a-z] )[a-z_]+=(?!\w)|(?<![\w-])[a-z_]+=(?:[\"'(\[{.]|\s|True|False|None)"
+    r"(?<![\w'-])(?<![a-z] )[a-z_]+=(?!\w)|(?<![\w'-])[a-z_]+=(?:[\"'(\[{.]|\s|True|False|None)"
     r"|\w(?<!exp)(?<!\bP)\((?!s\))|\b[A-Z][a-z]+[A-Z][a-z]\w+|\b(?:Tabulator|Table|Ledger|Pipeline|None|True|False)\b"
     r"(?! (?:of|1)\b)"
 )
@@ -55,7 +55,7 @@ def messages(path):
             text = node.value
         else:
             continue
-        if isinstance(text, str) and text.count(" ") > 2 and not text.startswith(("<", "[", "(?")):
+        if isinstance(text, str) and text.count(" ") > 2 and not re.match(r"[<[]|.*\(\?", text):
             yield text
 
 
