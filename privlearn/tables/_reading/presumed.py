@@ -25,7 +25,7 @@ def presume(forest: Forest, figures: Figures, cues: Cues) -> None:
         before = loose[(loose < total) & (loose > edges[edges < total].max())]
         after = loose[(loose > total) & (loose < edges[edges > total].min())]
         if not cues.size[total]:
-            any(_try(forest, figures, total, parts) for parts in (before, after))
+            any(_try(forest, figures, int(total), parts) for parts in (before, after))
     _more_blocks(forest, figures, cues, counted)
 
 

@@ -115,7 +115,8 @@ class Side:
 
     def _evident(self) -> list[Terms]:
         """The evident sums over shown lines: runs under an unshown total equal each other."""
-        equations, first = [], {}
+        equations: list[Terms] = []
+        first: dict[int, Sum] = {}
         for one in self.forest.sums:
             if one.total < self.forest.n:
                 equations.append(terms_of(one))

@@ -47,8 +47,8 @@ def find_structure(
     plain = [~np.isin(np.arange(len(labels[k])), [r.line for r in running[k]]) for k in (0, 1)]
     totals, errors = _labelled(labels, values, plain, own_trees, margins_name)
 
-    sides = []
-    telling = [~found.any(axis=1) for found in totals]
+    sides: list[Side] = []
+    telling = [np.asarray(~found.any(axis=1)) for found in totals]
     for k in (0,) if layout.series else (1, 0):
         shown = np.where(plain[k][:, None], lines[k], 0.0)[:, plain[1 - k]]
         figures = Figures(shown, telling[1 - k][plain[1 - k]])

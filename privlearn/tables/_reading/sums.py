@@ -83,7 +83,8 @@ class _Search:
 
     def whole_tree(self) -> bool:
         """Weak subtotals, if together they end in one total of everything."""
-        lines, sums, score = self.loose(), [], 0.0
+        lines, score = self.loose(), 0.0
+        sums: list[Sum] = []
         while len(lines) > 1 and len(sums) < len(self.figures) <= 2_000:
             blocks = runs.adjacent(self.figures, lines)
             worth = [self._worth(block, lines) for block in blocks]
