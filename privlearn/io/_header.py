@@ -67,12 +67,15 @@ def skip_title(rows: list[Row], *, spanning: bool = False) -> list[Row]:
     With ``spanning``, a sparse row is kept if it stands right on top of the columns of a table.
     """
     widest = max(row.filled for row in rows)
+    named = not any(map(is_figure, next(row for row in rows if row.filled == widest).cells))
     for k, row in enumerate(rows[:-1]):
         first, following = next(cell for cell in row.cells if cell), rows[k + 1]
         lone = row.filled == 1 and (widest > 2 or (widest == 2 and bool(row.cells[0])))
         sparse = row.filled <= 2 and row.filled < widest - 1
         if spanning and row.filled == 2 < following.filled and following.line > row.line + 1:
             sparse = sparse or not any(map(is_figure, following.cells))  # a pivot table's filter
+        if spanning and named and len(following.cells) == 1 and len(row.cells) < widest:
+            continue  # a title with a comma in it, over a subtitle
         if spanning and any(row.cells[1:]) and following.line == row.line + 1:
             heading = len(row.cells) >= len(following.cells) and following.filled > row.filled
             lone = sparse = sparse and not heading

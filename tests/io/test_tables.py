@@ -37,6 +37,7 @@ SAME = {
     "thousands points": grouped(";", "."),
     "thousands spaces": grouped("\t", "\xa0"),
     "title and blank rows": "Table 1: people, by area\n\n" + CLEAN.replace("\n02", "\n,,,,\n02"),
+    "title with commas, and subtitle": "People, by area, all ages\nIn numbers\n\n" + CLEAN,
     "title right above": "Table 1: people, by area\n" + CLEAN,
     "padded title": "Table 1,,,,\n" + CLEAN,
     "indented": "".join(f",{line},\n" for line in CLEAN.splitlines()),
