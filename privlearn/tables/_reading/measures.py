@@ -119,11 +119,12 @@ def find_measures(sheet: Sheet, values: Floats, *, magnitudes: bool = False) -> 
             continue
         texts = [_text(label, " ").lower() for label in labels]
         suspects = dict(_by_figures(lines, side, magnitudes))
-        suspects |= _by_name(labels, texts, lines, side, magnitudes)
+        called = _by_name(labels, texts, lines, side, magnitudes)
+        suspects |= called
         settled = with_role(labels, sheet.roles, COUNT)
         settled[[k for pair in declared_parts(labels, sheet.roles) for k in pair]] = True
         if any(not settled[k] for k in suspects):
-            percent = np.array([suspects.get(k) == "a percentage" for k in range(len(labels))])
+            percent = np.array([called.get(k) == "a percentage" for k in range(len(labels))])
             settled |= _in_sums(labels, lines, side) & ~percent
         found += [Measure(side, k, what) for k, what in sorted(suspects.items()) if not settled[k]]
     return found
