@@ -106,6 +106,8 @@ def test_suppression(seed):
                 everything[-1, :-1] = shown[0]
             if inner.shape[1] == 1:
                 everything[:-1, -1] = shown[:, 0]
+            if inner.size == 1:
+                everything[:] = shown
             shown = everything
         assert_hides_small_cells(inner, shown)
 

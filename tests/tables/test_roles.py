@@ -113,3 +113,9 @@ def test_a_label_tells_repeated_rows_apart():
 def test_bad_roles_are_refused(roles):
     with pytest.raises(ParameterError, match="role"):
         Table.from_frame(COUNTS, roles=roles)
+
+
+def test_a_part_of_a_total_is_no_percentage_by_chance():
+    rows = [[50, 4, 46], [26, 1, 25], [2, 2, 0], [12, 1, 11], [90, 8, 82]]
+    frame = pd.DataFrame(rows, ["Aby", "Bry", "Cro", "Dee", "England"], ["Everyone", "x", "y"])
+    assert Table.from_frame(frame).values[0] == 90
