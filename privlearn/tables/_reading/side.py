@@ -249,7 +249,7 @@ class Side:
             left, right = ([k for k in terms if terms[k] == sign] for sign in (1, -1))
             self.reading.append(
                 f"The {self.noun}s {self._names(left)} add up to {self._names(right)}, perhaps by "
-                "chance. That sum is protected too."
+                "chance. That sum is used if it allows a release."
             )
 
     def _name(self, line: int) -> str:
