@@ -12,7 +12,7 @@ from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.validation import check_choice
 from privlearn.tables._model.shares import own_parts
 from privlearn.tables._model.table import Table
-from privlearn.tables._problem import Attacker, Problem
+from privlearn.tables._problem import Attacker, AttackerKind, Attackers, Problem
 
 SOLE_CONTRIBUTOR = "sole contributor"
 
@@ -38,10 +38,13 @@ def to_problem(table: Table, singletons: bool | str, hiding: bool) -> Problem:
         spl=spl,
         must_publish=table.must_publish | shown_zeros,
     )
-    attackers = [_knowing_the_public(attacker, problem) for attacker in table.attackers]
+    attackers = tuple(_knowing_the_public(attacker, problem) for attacker in table.attackers)
     if singletons and table.counts is not None and table.sensitive.any():
-        attackers += _sole_contributors(table, problem, exact=singletons == "exact")
-    return replace(problem, attackers=tuple(attackers))
+        alone = np.flatnonzero(table.counts == 1)
+        if alone.size:
+            sole = _sole_contributors(table, problem, alone, exact=singletons == "exact")
+            return replace(problem, attackers=Attackers.of(attackers).followed_by(sole))
+    return replace(problem, attackers=attackers)
 
 
 def empty_cells(table: Table) -> Mask:
@@ -92,37 +95,52 @@ def _knowing_the_public(attacker: Attacker, problem: Problem) -> Attacker:
     )
 
 
-def _sole_contributors(table: Table, problem: Problem, *, exact: bool) -> list[Attacker]:
+def _sole_contributors(table: Table, problem: Problem, alone: Ints, *, exact: bool) -> Attackers:
     """One attacker for each contributor who is alone in a cell, and so knows its value."""
-    alone = np.flatnonzero(table.counts == 1)
-    if not alone.size:
-        return []
     owner = _owners(table, alone)
-    groups = np.split(alone[np.argsort(owner, kind="stable")], np.cumsum(np.bincount(owner))[:-1])
     values, zero = problem.values, np.zeros(len(table))
-    attackers = [Attacker(own, values[own], values[own], name=SOLE_CONTRIBUTOR) for own in groups]
+    own = _lists(owner, alone, (owner.max() + 1, len(table)))
     if exact:
         width = np.where(problem.sensitive, table.unit, 0.0)
-        return [replace(attacker, lpl=zero, upl=zero, spl=width) for attacker in attackers]
+        return _knowing(values, own, own, AttackerKind(zero, zero, width, SOLE_CONTRIBUTOR))
+    usual = AttackerKind(name=SOLE_CONTRIBUTOR)
     if not problem.lpl.any() or problem.lower.min() < 0:
-        return attackers
+        return _knowing(values, own, own, usual)
     # No release can make a contributor believe that a total is less than their own part of it.
     # Against them, such a total keeps its upper and sliding levels.
     room = values - implied_floor(table)
     parts = own_parts(table, room, alone, owner).tocoo()
     short = problem.lpl[parts.col] > room[parts.col] - parts.data
     short &= ~np.isin(parts.col, alone)
-    sensitive = np.flatnonzero(problem.sensitive)
-    for k in np.unique(parts.row[short]):
-        totals = parts.col[short & (parts.row == k)].astype(np.int64)
-        attacker = attackers[k]
-        attackers[k] = replace(
-            attacker, targets=np.setdiff1d(sensitive, [*totals, *attacker.cells])
-        )
-        attackers.append(
-            replace(attacker, targets=totals, lpl=zero, upl=problem.upl, spl=problem.spl)
-        )
-    return attackers
+    totals = _lists(parts.row[short], parts.col[short], own.shape)
+    some = np.flatnonzero(np.diff(totals.indptr))
+    attackers = _knowing(values, own, own + totals, usual)
+    if not some.size:
+        return attackers
+    upward = AttackerKind(zero, problem.upl, problem.spl, SOLE_CONTRIBUTOR)
+    return replace(attackers, sensitive=np.flatnonzero(problem.sensitive)).followed_by(
+        _knowing(values, own[some], totals[some], upward, only=True)
+    )
+
+
+def _lists(rows: Ints, cells: Ints, shape: tuple[int, int]) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(cells), dtype=bool), (rows, cells)), shape=shape)
+
+
+def _knowing(
+    values: Floats,
+    known: sparse.csr_array,
+    listed: sparse.csr_array,
+    kind: AttackerKind,
+    *,
+    only: bool = False,
+) -> Attackers:
+    """An attacker for each row of ``known``, who knows its cells exactly."""
+    listed.sort_indices()
+    starts, cells = known.indptr.astype(np.int64), known.indices.astype(np.int64)
+    lists = listed.indptr.astype(np.int64), listed.indices.astype(np.int64)
+    modes = np.full(known.shape[0], only), np.zeros(known.shape[0], dtype=np.int64)
+    return Attackers(starts, cells, values[cells], values[cells], *lists, *modes, (kind,))
 
 
 def _owners(table: Table, alone: Ints) -> Ints:
