@@ -10,23 +10,16 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Hashable
 from copy import deepcopy
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import uuid4
 
 import numpy as np
 import pandas as pd
 
+from privlearn._core.accounting.transaction import transaction
 from privlearn._core.validation import check_choice
-from privlearn._streaming import (
-    Mapped,
-    Release,
-    fit_and_start,
-    fit_in_chunks,
-    split_steps,
-    tabulate_in_chunks,
-    without_target,
-)
+from privlearn.compose._streaming import finish, fit_in_chunks, split_steps, start
 from privlearn.exceptions import DataError, DataTypeError
 
 if TYPE_CHECKING:
@@ -36,7 +29,7 @@ if TYPE_CHECKING:
 __all__ = ["fit", "fit_transform", "transform"]
 
 T = TypeVar("T")
-Step = Callable[[Any, int], Any]  # takes a partition and its position
+PartitionFunction = Callable[[Any, int], Any]  # takes a partition and its position
 
 _HEAD_ROWS = 1000
 _MERGED_AT_ONCE = 8
@@ -80,47 +73,29 @@ def transform(estimator: Any, X: DataFrame, *, verify: bool = True) -> Any:
     -------
     dask.dataframe.DataFrame, or the finished table if ``estimator`` tabulates
     """
-    check_choice("verify", verify, (True, False))
-    return _transform(estimator, _Partitions(X), None, None, verify)
+    return _transform(estimator, X, None, verify, fit=False)
 
 
 def fit_transform(
     estimator: Any, X: DataFrame, *, target: Hashable | None = None, verify: bool = True
 ) -> Any:
     """``fit`` and ``transform`` as one release. The ``target`` column is left out of it."""
-    check_choice("verify", verify, (True, False))
-    partitions, paid = _Partitions(X), None
-    if any(
-        getattr(step, "confidential_attributes", True) for step in split_steps(estimator)[0][1:]
-    ):
-        paid = fit_and_start(estimator, partitions, target)
-    else:  # the charge can wait until the data has been checked
-        fit_in_chunks(estimator, partitions, target)
-    return _transform(estimator, partitions, target, paid, verify)
+    return _transform(estimator, X, target, verify, fit=True)
 
 
 def _transform(
-    estimator: Any,
-    partitions: _Partitions,
-    target: Hashable | None,
-    paid: Release | None,
-    verify: bool,
+    estimator: Any, X: DataFrame, target: Hashable | None, verify: bool, *, fit: bool
 ) -> Any:
+    check_choice("verify", verify, (True, False))
+    partitions = _Partitions(X)
     rows, ending = split_steps(estimator)
-    rehearsal = partial(_apply, Release.rehearse(estimator), target)
-    meta = rehearsal(partitions.meta, 0)
-    digests = partitions.digests(rehearsal) if verify and rows else None
-    if ending:
-        return tabulate_in_chunks(
-            estimator, Mapped(partitions, partial(_apply, Release(), target)), paid
-        )
-    # A copy, so that a later fit or set_params does not change what is computed.
-    release = deepcopy(paid or Release.start(estimator))
-    return partitions.map(partial(_apply, release, target), meta, digests)
-
-
-def _apply(release: Release, target: Hashable | None, part: Any, position: int) -> Any:
-    return release(without_target(part, target), position)
+    with transaction(fitting=[*rows, *ending]):
+        # A copy, so that a later fit or set_params does not change what is computed.
+        release = deepcopy(start(rows, partitions, target, fit=fit))
+        if ending:
+            return finish(release, ending, partitions, fit=fit, refit=True).output
+        meta = release(partitions.meta, 0)
+        return partitions.map(release, meta, partitions.digests(release) if verify else None)
 
 
 class _Partitions:
@@ -158,12 +133,12 @@ class _Partitions:
     def _head(self) -> Any:
         from dask import compute
 
-        start = 0
-        while batch := self._parts[start : 2 * start + 1]:
+        seen = 0
+        while batch := self._parts[seen : 2 * seen + 1]:
             for rows in compute(*(_task("head", _first_rows, part) for part in batch)):
                 if len(rows):
                     return rows
-            start += len(batch)
+            seen += len(batch)
         raise _no_rows()
 
     def reduce(self, summarize: Callable[[Any, int], T], merge: Callable[[T, T], T]) -> T:
@@ -174,18 +149,18 @@ class _Partitions:
         ]
         while len(level) > 1:
             level = [
-                _task("merge", _merge, shared_merge, *level[start : start + _MERGED_AT_ONCE])
-                for start in range(0, len(level), _MERGED_AT_ONCE)
+                _task("merge", _merge, shared_merge, *level[k : k + _MERGED_AT_ONCE])
+                for k in range(0, len(level), _MERGED_AT_ONCE)
             ]
         if not (total := level[0].compute()):
             raise _no_rows()
         return total[0]
 
-    def digests(self, rehearsal: Step) -> list[bytes]:
+    def digests(self, release: PartitionFunction) -> list[bytes]:
         """Check that every partition can be released, and fingerprint it."""
         from dask import compute
 
-        shared = _shared(rehearsal)
+        shared = _shared(release)
         found = compute(
             *(_task("verify", _verify, shared, part, k) for k, part in enumerate(self._parts))
         )
@@ -193,7 +168,7 @@ class _Partitions:
             raise _no_rows()
         return [digest for _, digest in found]
 
-    def map(self, release: Step, meta: Any, digests: list[bytes] | None) -> DataFrame:
+    def map(self, release: PartitionFunction, meta: Any, digests: list[bytes] | None) -> DataFrame:
         import dask
         import dask.dataframe as dd
 
@@ -245,12 +220,12 @@ def _merge(merge: Callable[[T, T], T], *summaries: tuple[T, ...]) -> tuple[T, ..
     return (reduce(merge, found),) if found else ()
 
 
-def _verify(rehearsal: Step, part: Any, position: int) -> tuple[int, bytes]:
-    rehearsal(part, position)
+def _verify(release: PartitionFunction, part: Any, position: int) -> tuple[int, bytes]:
+    release(part, position)
     return len(part), _digest(part)
 
 
-def _release(release: Step, part: Any, position: int, digest: bytes | None) -> Any:
+def _release(release: PartitionFunction, part: Any, position: int, digest: bytes | None) -> Any:
     if digest is not None and _digest(part) != digest:
         raise DataError(
             f"Partition {position} has other rows, or another order, than when transform was "

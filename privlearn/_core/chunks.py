@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 T = TypeVar("T")
@@ -19,3 +20,16 @@ class Chunks(Protocol):
 
         Both functions may run in other processes, and ``merge`` must be associative.
         """
+
+
+@dataclass(frozen=True, repr=False)
+class OneChunk:
+    """Data in memory, as ``Chunks``."""
+
+    data: Any
+
+    def head(self) -> Any:
+        return self.data
+
+    def reduce(self, summarize: Callable[[Any, int], T], merge: Callable[[T, T], T]) -> T:
+        return summarize(self.data, 0)

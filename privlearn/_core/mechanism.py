@@ -13,10 +13,14 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from privlearn._core.accounting.cost import Cost
+from privlearn._core.accounting.ledger import Ledger
+from privlearn._core.accounting.transaction import Bill, charge, transaction
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame, the_columns
 from privlearn._core.randomness import Ticket
-from privlearn._core.report import Report
+from privlearn._core.report import Picture, Report
+from privlearn._core.tags import PrivacyTags
 from privlearn.exceptions import DataError, ParameterError
 
 # These are read at each release, and do not shape what ``fit`` settles.
@@ -52,61 +56,43 @@ class Mechanism(TransformerMixin, BaseEstimator, ABC):
         """This mechanism's own figures for ``X``, such as ``leakage`` or ``w1``."""
         return {}
 
+    def pictures(self, X: Any, release: Any) -> Sequence[Picture]:
+        """Pictures of your own for the report on ``release``, beside the one that tags name."""
+        return ()
+
+    def privacy_tags(self) -> PrivacyTags:
+        """What this mechanism takes and makes, whether it streams, and what it draws."""
+        return _plain_tags(self)
+
+    def _apply(self, X: Any, y: Any, fit: bool, rehearsal: bool) -> tuple[Any, Any]:
+        """For the runner: the output, and the result behind it if there is one."""
+        return self.fit_transform(X, y) if fit else self.transform(X), None
+
     def __dir__(self) -> list[str]:
         # scikit-learn's display prints every fitted attribute that ``dir`` lists.
         return [name for name in super().__dir__() if name not in self.confidential_attributes]
 
 
-class RowMechanism(Mechanism):
-    """A mechanism that releases one row for each row of its input.
+class RecordMechanism(Mechanism):
+    """What mechanisms for records share: fitted columns, a seed, and a cost.
 
-    A subclass has a ``random_state`` parameter, wraps its ``fit`` in ``_start_fit`` and
-    ``_finish_fit``, and implements ``_release`` and ``_output_labels``. If it spends a budget, it
-    implements ``_charge``. Once a parameter has changed, it releases nothing until it is fitted
-    again; ``random_state``, ``ledger`` and ``n_jobs`` may change at any time.
+    Once a parameter has changed, it releases nothing until it is fitted again; ``random_state``,
+    ``ledger`` and ``n_jobs`` may change at any time.
     """
 
     random_state: int | None
 
-    def transform(self, X: Any) -> Any:
-        """Release ``X``. Every call is a new release.
+    def privacy_cost(self) -> Cost | Sequence[Cost]:
+        """What one release costs. The base class charges it to the parameter ``ledger``."""
+        return ()
 
-        Parameters
-        ----------
-        X : pandas, polars or pyarrow frame, or array of shape (n_rows, n_features)
+    def output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
+        """The labels of the released columns, given those of the fitted ones: by default, those."""
+        return list(labels)
 
-        Returns
-        -------
-        The same kind of frame, with the same rows.
-        """
-        self._check_current()
-        return self._release(self._frame(X), Ticket.issue(self.random_state))
-
-    def start_release(self) -> Ticket:
-        """Pay for one release made in chunks, and return its secret ticket.
-
-        The payment covers each record once: pass it to ``transform_chunk`` in one chunk only.
-        """
-        self._check_current()
-        ticket = Ticket.issue(self.random_state, repeatable=True)
-        self._charge()
-        return replace(ticket, paid=True)
-
-    def transform_chunk(self, X: Any, ticket: Ticket, *, position: int) -> Any:
-        """Release one chunk, which may have no rows.
-
-        Chunks get independent noise. The same chunk at the same position gets the same noise
-        again, so a retry is not a second release.
-        """
-        self._check_current()
-        return self._release(Frame.of(X, allow_empty=True), ticket.at(position))
-
-    def fit_chunks(self, chunks: Chunks, target: Hashable | None = None) -> Self:
-        """Fit on data that is read in pieces. ``target`` names the column that holds ``y``."""
-        raise ParameterError(
-            f"{type(self).__name__} cannot be fitted in chunks. Fit it on rows that fit in "
-            "memory, then transform in chunks."
-        )
+    def privacy_tags(self) -> PrivacyTags:
+        """It learns from values if it has ``confidential_attributes``."""
+        return PrivacyTags(learns=bool(self.confidential_attributes))
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
         """The names of the released columns."""
@@ -125,16 +111,26 @@ class RowMechanism(Mechanism):
                 )
         return np.array([str(label) for label in self._output_labels(names)], dtype=object)
 
-    @abstractmethod
-    def _release(self, frame: Frame, ticket: Ticket) -> Any:
-        """Check ``frame``, call ``_charge`` unless ``ticket.paid``, and only then draw."""
-
-    @abstractmethod
     def _output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
-        """The labels of the released columns, given those of the fitted ones."""
+        return self.output_labels(labels)
 
     def _charge(self) -> None:
-        """Charge one release to the budget, or raise. By default there is no budget."""
+        """Charge one release. Override it only for a budget that is not a ``Ledger``."""
+        cost = self.privacy_cost()
+        self._spend(*([cost] if isinstance(cost, Cost) else cost))
+
+    def _spend(self, *costs: Cost) -> None:
+        named = [replace(cost, label=cost.label or type(self).__name__) for cost in costs]
+        charge(self._checked_ledger() if costs else None, *named)
+
+    def _checked_ledger(self) -> Ledger | None:
+        ledger = getattr(self, "ledger", None)
+        if ledger is not None and not isinstance(ledger, Ledger):
+            raise ParameterError(
+                f"ledger must be a Ledger or None; got a {type(ledger).__name__}. Use "
+                "privlearn.noise.Ledger(path, epsilon), or Ledger.open(path) if it exists."
+            )
+        return ledger
 
     def _frame(self, X: Any) -> Frame:
         """The input of a release that is made in one piece."""
@@ -153,16 +149,16 @@ class RowMechanism(Mechanism):
         given = self.get_params()
         return {name: [_frozen(given[name])] for name in given if name not in _LIVE_PARAMETERS}
 
-    def _start_fit(self, X: Any) -> Frame:
+    def start_fit(self, X: Any) -> Frame:
         """Forget any earlier fit, so that a failed one leaves nothing to release with.
 
-        Call ``_finish_fit`` last: the mechanism counts as fitted only then.
+        Call ``finish_fit`` last: the mechanism counts as fitted only then.
         """
         for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
             delattr(self, name)
         return self._frame(X)
 
-    def _finish_fit(self, frame: Frame) -> Self:
+    def finish_fit(self, frame: Frame) -> Self:
         """Remember the columns of ``frame`` and mark the mechanism as fitted."""
         self._labels = list(frame.labels)
         self._named = frame.named
@@ -172,7 +168,7 @@ class RowMechanism(Mechanism):
         self.n_features_in_ = len(frame.labels)
         return self
 
-    def _align(self, frame: Frame, optional: Collection[int] = ()) -> dict[int, int]:
+    def align(self, frame: Frame, optional: Collection[int] = ()) -> dict[int, int]:
         """Map each fitted column's position to its position in ``frame``.
 
         Frames match by label and may lack the fitted columns at the ``optional`` positions.
@@ -202,6 +198,8 @@ class RowMechanism(Mechanism):
             )
         return {k: given[label] for label, k in fitted.items() if label in given}
 
+    _start_fit, _finish_fit, _align = start_fit, finish_fit, align
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")
 
@@ -209,6 +207,116 @@ class RowMechanism(Mechanism):
         tags = super().__sklearn_tags__()
         tags.non_deterministic = True
         return tags
+
+
+class RowMechanism(RecordMechanism):
+    """A mechanism that releases one row for each row of its input.
+
+    A subclass has a ``random_state`` parameter, wraps its ``fit`` in ``start_fit`` and
+    ``finish_fit``, and implements ``randomize``. To spend a budget, it has a ``ledger`` parameter
+    and implements ``privacy_cost``.
+
+    See Also
+    --------
+    CentralMechanism : Releases a summary of all the rows.
+    privlearn.testing.check_mechanism : Finds the usual faults of a mechanism.
+    """
+
+    def randomize(self, frame: Frame, ticket: Ticket) -> Any:
+        """Check ``frame``, and release it with ``ticket.stream``. An error costs no budget."""
+        raise NotImplementedError(f"{type(self).__name__} must implement randomize.")
+
+    def transform(self, X: Any) -> Any:
+        """Release ``X``. Every call is a new release.
+
+        Parameters
+        ----------
+        X : pandas, polars or pyarrow frame, or array of shape (n_rows, n_features)
+
+        Returns
+        -------
+        The same kind of frame, with the same rows.
+        """
+        self._check_current()
+        return self._pay_and_release(self._frame(X), Ticket.issue(self.random_state))
+
+    def start_release(self) -> Ticket:
+        """Pay for one release made in chunks, and return its secret ticket.
+
+        The payment covers each record once: pass it to ``transform_chunk`` in one chunk only.
+        """
+        self._check_current()
+        ticket = Ticket.issue(self.random_state, repeatable=True)
+        with transaction() as bill:
+            self._charge()
+            require_payment(self, bill)
+        return replace(ticket, paid=True, paid_to=bill.ledgers)
+
+    def transform_chunk(self, X: Any, ticket: Ticket, *, position: int) -> Any:
+        """Release one chunk, which may have no rows.
+
+        Chunks get independent noise. The same chunk at the same position gets the same noise
+        again, so a retry is not a second release.
+        """
+        self._check_current()
+        return self._pay_and_release(Frame.of(X, allow_empty=True), ticket.at(position))
+
+    def fit_chunks(self, chunks: Chunks, target: Hashable | None = None) -> Self:
+        """Fit on data that is read in pieces. ``target`` names the column that holds ``y``."""
+        raise ParameterError(
+            f"{type(self).__name__} cannot be fitted in chunks. Fit it on rows that fit in "
+            "memory, then transform in chunks."
+        )
+
+    def privacy_tags(self) -> PrivacyTags:
+        """It streams, and can be fitted in chunks if it implements ``fit_chunks``."""
+        fits = type(self).fit_chunks is not RowMechanism.fit_chunks
+        return replace(super().privacy_tags(), streams=True, fits_in_chunks=fits)
+
+    def _pay_and_release(self, frame: Frame, ticket: Ticket) -> Any:
+        """A subclass's ``_release`` may charge when it should not, or forget to."""
+        with transaction(paid_to=ticket.paid_to) as bill:
+            output = self._release(frame, ticket)
+            if not ticket.paid and _is_unpaid(self, bill):
+                self._charge()
+                require_payment(self, bill)
+        return output
+
+    def _release(self, frame: Frame, ticket: Ticket) -> Any:
+        """A subclass may implement this instead, calling ``_charge`` unless ``ticket.paid``."""
+        if not ticket.paid:
+            self._charge()
+        return self.randomize(frame, replace(ticket, paid=True))
+
+
+def tags_of(estimator: Any) -> PrivacyTags:
+    """The tags of a mechanism, or the cautious ones that stand for any other estimator's."""
+    return estimator.privacy_tags() if isinstance(estimator, Mechanism) else _plain_tags(estimator)
+
+
+def ledger_of(estimator: Any) -> Ledger | None:
+    """The ``Ledger`` in an estimator's ``ledger`` parameter."""
+    ledger = getattr(estimator, "ledger", None)
+    return ledger if isinstance(ledger, Ledger) else None
+
+
+def require_payment(mechanism: Any, bill: Bill) -> None:
+    """Refuse a release that the mechanism's ledger would not count."""
+    if _is_unpaid(mechanism, bill):
+        raise ParameterError(
+            f"{type(mechanism).__name__} has a ledger but declares no cost, so its releases would "
+            "not be counted. Nothing was released. Its class must implement privacy_cost."
+        )
+
+
+def _is_unpaid(mechanism: Any, bill: Bill) -> bool:
+    ledger = ledger_of(mechanism)
+    return ledger is not None and ledger.path not in bill.ledgers | bill.paid_to
+
+
+def _plain_tags(estimator: Any) -> PrivacyTags:
+    tables = getattr(estimator, "takes_tables", False)
+    return PrivacyTags(takes="table", makes="table") if tables else PrivacyTags()
 
 
 def _frozen(value: Any) -> Any:

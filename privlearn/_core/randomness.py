@@ -12,6 +12,7 @@ import secrets
 import ssl
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,11 +71,14 @@ class Ticket:
         Which chunk of the release this is; None for a release made in one piece.
     paid : bool
         Whether the release was already charged to the ledger.
+    paid_to : frozenset of Path
+        The ledgers that were charged.
     """
 
     key: bytes | None = field(default=None, repr=False)
     position: int | None = None
     paid: bool = False
+    paid_to: frozenset[Path] = field(default=frozenset(), kw_only=True)
 
     @classmethod
     def issue(cls, random_state: Any, *, repeatable: bool = False) -> Ticket:

@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from privlearn._core.report import Report
-from privlearn.compose._trace import Step
+from privlearn.compose._runner import Step
 from privlearn.compose._training import PrivateTraining
 
 Exposure = list[frozenset[str]]  # for each column, the input columns that it may give away
@@ -46,15 +46,14 @@ def exposed_columns(
 def _through(
     step: Step, exposure: Exposure, reports: Mapping[Step, Report], shields: Collection[Step]
 ) -> Exposure:
-    reached = [child for child in step.children if child.data is not None]
     if isinstance(step.estimator, (ColumnTransformer, FeatureUnion)):
         out: Exposure = []
-        for child in reached:
+        for child in step.children:
             out += _through(child, [exposure[k] for k in _selected(child, step)], reports, shields)
         return out
-    for child in reached:
+    for child in step.children:
         exposure = _through(child, exposure, reports, shields)
-    if reached or (isinstance(step.estimator, Pipeline) and not step.children):
+    if step.children or isinstance(step.estimator, Pipeline):
         return exposure
     if step in reports:
         return _through_mechanism(step, exposure, reports[step], shielded=step in shields)

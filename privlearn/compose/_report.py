@@ -12,13 +12,14 @@ import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import get_tags
+from sklearn.utils.validation import check_is_fitted
 
-from privlearn._core.mechanism import RowMechanism
+from privlearn._core.accounting.transaction import transaction
 from privlearn._core.report import Budget, Detail, Report
 from privlearn._core.validation import check_choice, counted
 from privlearn.compose import _upstream as upstream
 from privlearn.compose._lineage import exposed_columns
-from privlearn.compose._trace import Step, final_model, trace
+from privlearn.compose._runner import Step, final_model, rehearse, run
 from privlearn.compose._training import RAW_AT_PREDICTION, PrivateTraining
 from privlearn.exceptions import ParameterError
 
@@ -44,10 +45,9 @@ def pipeline_report(estimator: Any, X: Any, *, pictures: bool | Literal["auto"] 
         ``unprotected`` names the input columns that nothing protected, ``budget`` is the total
         cost in differential privacy, and ``parts`` has the report of each mechanism.
     """
-    draw = _wants_pictures(pictures)
     model = final_model(estimator)
-    root = trace(estimator, X, training=model is not None)
-    return _describe(root, model, draw, rehearsal=True)
+    root = rehearse(estimator, X, training=model is not None)
+    return describe(root, pictures, model=model, rehearsal=True)
 
 
 def release_with_report(
@@ -62,14 +62,15 @@ def release_with_report(
     release : frame or array
     report : Report
     """
-    draw = _wants_pictures(pictures)
+    check_is_fitted(estimator)
     if (model := final_model(estimator)) is not None:
         raise ParameterError(
             f"The pipeline ends in the model {type(model).__name__}, so it has no release. "
             "Pass pipeline[:-1], or use pipeline_report."
         )
-    root = trace(estimator, X, spend=True, training=False)
-    return root.output, _describe(root, None, draw, rehearsal=False)
+    with transaction():
+        root = run(estimator, X)
+        return root.output, describe(root, pictures)
 
 
 def _wants_pictures(pictures: bool | str) -> bool:
@@ -80,7 +81,11 @@ def _wants_pictures(pictures: bool | str) -> bool:
     return bool(pictures) and installed
 
 
-def _describe(root: Step, model: Any, draw: bool, *, rehearsal: bool) -> Report:
+def describe(
+    root: Step, pictures: bool | str = "auto", *, model: Any = None, rehearsal: bool = False
+) -> Report:
+    """The report on the runner's record of a release."""
+    draw = _wants_pictures(pictures)
     parts = {step: _part(step, draw) for step in root.mechanisms()}
     parts = {step: _guarded(root, step, parts, rehearsal=rehearsal) for step in parts}
     shields = {step: part for step, part in parts.items() if part.protected}
@@ -145,14 +150,16 @@ def _describe(root: Step, model: Any, draw: bool, *, rehearsal: bool) -> Report:
 
 def _part(step: Step, draw: bool) -> Report:
     mechanism = step.estimator
-    compares = "release" in signature(mechanism.report).parameters
-    report = mechanism.report(step.data, **({"release": step.output} if compares else {}))
+    if step.result is not None:
+        report = step.result.report()
+    elif "release" in signature(mechanism.report).parameters:
+        report = mechanism.report(step.data, release=step.output)
+    else:
+        report = mechanism.report(step.data)
     if draw:
         from privlearn.plotting._pictures import pictures_of
 
-        data = mechanism._frame(step.data) if isinstance(mechanism, RowMechanism) else None
-        drawn = pictures_of(mechanism, step.data if data is None else data.native, step.output)
-        report = replace(report, pictures=report.pictures + drawn)
+        report = replace(report, pictures=report.pictures + pictures_of(step))
     return replace(report, title=f"{step.path}: {report.title}") if step.path else report
 
 

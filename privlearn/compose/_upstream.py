@@ -13,10 +13,10 @@ import numpy as np
 from sklearn import preprocessing
 from sklearn.impute import SimpleImputer
 
-from privlearn._core.mechanism import RowMechanism
+from privlearn._core.mechanism import RowMechanism, tags_of
 from privlearn._core.report import Report
 from privlearn.compose._lineage import COLUMNWISE
-from privlearn.compose._trace import Step
+from privlearn.compose._runner import Step
 from privlearn.compose._training import PrivateTraining
 
 _NAMES_WITHHELD = (
@@ -34,8 +34,8 @@ def feeders(root: Step, step: Step) -> list[Step]:
 def may_mix_rows(earlier: Step, private: Step) -> bool:
     """Whether one person may change more of the input of ``private`` than it allows for."""
     estimator = earlier.estimator
-    if _tabulates(estimator):
-        return getattr(private.estimator, "sensitivity", None) is None
+    if tags_of(estimator).tabulates:
+        return tags_of(private.estimator).takes != "aggregate"
     by_row = (RowMechanism, PrivateTraining, preprocessing.Normalizer, *COLUMNWISE, *_ENCODERS)
     return not (isinstance(estimator, by_row) or _is_elementwise(estimator))
 
@@ -45,7 +45,7 @@ def has_public_names(step: Step, report: Report | None) -> bool:
     estimator = step.estimator
     if report is not None and report.budget:
         return True
-    if _tabulates(estimator):
+    if tags_of(estimator).tabulates:
         return _is_declared(estimator)
     if isinstance(estimator, preprocessing.OneHotEncoder):
         grouped = estimator.min_frequency is not None or estimator.max_categories is not None
@@ -82,10 +82,6 @@ def without_names(report: Report) -> Report:
         budget=report.budget,
     )
     return replace(report, redacted=bare)
-
-
-def _tabulates(estimator: Any) -> bool:
-    return hasattr(estimator, "transform_chunks")
 
 
 def _is_declared(tabulator: Any) -> bool:

@@ -5,17 +5,21 @@ from __future__ import annotations
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 from sklearn.pipeline import make_pipeline
 
+from privlearn._core.mechanism import tags_of
 from privlearn._core.report import Report
 from privlearn._core.validation import counted
-from privlearn._streaming import Mapped, Release, fit_and_start, split_steps, without_target
-from privlearn.compose import release_with_report
+from privlearn.compose._report import describe
+from privlearn.compose._runner import Step, chain, run
+from privlearn.compose._streaming import ChunkedRelease, finish, split_steps, start, without_target
 from privlearn.io._arrow import Sheet, to_sheet
 from privlearn.io._records import Piece, RecordFile
 from privlearn.io._writers import Writer
@@ -35,81 +39,68 @@ class Job:
     streamed: bool
     reporting: bool
 
-    def run(
-        self, steps: list[Any], writer: Writer, task: str = "Releasing"
-    ) -> tuple[list[str], Report | None]:
-        """Returns the columns that nothing protects, and the report if one is wanted."""
+    def write(self, steps: list[Any], writer: Writer) -> tuple[Step, list[str], Report | None]:
+        """Returns the runner's record, the columns that nothing protects, and the report."""
+        pipeline = steps[0] if len(steps) == 1 else make_pipeline(*steps)
         if not self.streamed:
-            return self._run_whole(steps, writer)
-        pipeline = make_pipeline(*steps)
+            return self._write_whole(pipeline, writer)
         rows, ending = split_steps(pipeline)
-        if self.fit:
-            release = fit_and_start(pipeline, self.source, self.target)
-        else:
-            release = Release.start(pipeline)
-        if ending:
-            return self._run_to_table(release, rows, ending, writer)
-        return self._run_rows(release, rows, writer, task)
+        release = start(rows, self.source, self.target, fit=self.fit)
+        if not ending:
+            return self._write_rows(release, writer)
+        with _each_warning_once():
+            root = finish(release, ending, self.source, fit=self.fit, refit=self.fit)
+        writer.add(self._sheet(root, None, ()))
+        if (report := self._report(root)) is not None:
+            # A warning is confidential, as the number of records is here.
+            note = _note("Figures up to the tabulation describe the first chunk")
+            report = replace(report, warnings=(*report.warnings, note))
+        return root, _unprotected(root), report
 
-    def _run_whole(self, steps: list[Any], writer: Writer) -> tuple[list[str], Report | None]:
+    def _write_whole(self, pipeline: Any, writer: Writer) -> tuple[Step, list[str], Report | None]:
         piece, data = None, self.source
         if isinstance(data, RecordFile):
             (piece,) = data._pieces(data.n_rows)
             data = piece.frame
-        X = without_target(data, self.target)
         y = None if self.target is None else data[self.target]
-        stages = _through(steps, X, y, fit=self.fit)
-        unprotected = _unprotected(steps, stages)
-        writer.add(self._sheet(stages[-1], piece, unprotected, steps))
-        return unprotected, self._report(steps, stages)
+        root = run(pipeline, without_target(data, self.target), y, fit=self.fit)
+        unprotected = _unprotected(root)
+        writer.add(self._sheet(root, piece, unprotected))
+        return root, unprotected, self._report(root)
 
-    def _run_rows(
-        self, release: Release, steps: list[Any], writer: Writer, task: str
-    ) -> tuple[list[str], Report | None]:
-        file, unprotected, samples = self.source, None, []
+    def _write_rows(
+        self, release: ChunkedRelease, writer: Writer
+    ) -> tuple[Step, list[str], Report | None]:
+        file, unprotected, samples = self.source, [], []
         stride = -(-file.n_rows // min(SAMPLE_ROWS, file._fitting_rows))
         with _each_warning_once():
-            for position, piece in enumerate(file._pieces(file.chunk_rows, task)):
-                stages = release.stages(without_target(piece.frame, self.target), position)
-                if unprotected is None:
-                    unprotected = _unprotected(steps, stages)
-                writer.add(self._sheet(stages[-1], piece, unprotected, steps))
+            for position, piece in enumerate(file._pieces(file.chunk_rows, "Releasing")):
+                steps = release.record(piece.frame, position)
+                root = chain(steps)
+                unprotected = unprotected if position else _unprotected(root)
+                writer.add(self._sheet(root, piece, unprotected))
                 if self.reporting:
+                    stages = [root.data, *(step.output for step in steps)]
                     samples.append([_every(stage, position, file, stride) for stage in stages])
         stages = [pd.concat(parts) for parts in zip(*samples, strict=True)]
-        report = self._report(steps, stages)
+        for step, (data, output) in zip(steps, pairwise(stages), strict=False):
+            step.data, step.output = data, output
+        report = self._report(root)
         if report is not None and stride > 1:
             note = _note("Figures from the data describe evenly spaced rows of it")
             report = replace(report, not_covered=(*report.not_covered, note))
-        return unprotected or [], report
+        return root, unprotected, report
 
-    def _run_to_table(
-        self, release: Release, rows: list[Any], ending: list[Any], writer: Writer
-    ) -> tuple[list[str], Report | None]:
-        chunks = Mapped(self.source, lambda frame, _: without_target(frame, self.target))
-        with _each_warning_once():
-            table = ending[0].transform_chunks(Mapped(chunks, release))
-            stages = release.stages(chunks.head(), 0)
-        stages += _through(ending[1:], table, None, fit=self.fit)
-        writer.add(to_sheet(stages[-1], index=True, crosstab=True))
-        report = self._report(rows + ending, stages)
-        if report is not None:
-            # A warning is confidential, as the number of records is here.
-            note = _note("Figures up to the tabulation describe the first chunk")
-            report = replace(report, warnings=(*report.warnings, note))
-        return _unprotected(rows + ending, stages), report
+    def _report(self, root: Step) -> Report | None:
+        return describe(root) if self.reporting else None
 
-    def _report(self, steps: list[Any], stages: list[Any]) -> Report | None:
-        return _described(steps, stages) if self.reporting else None
-
-    def _sheet(
-        self, output: Any, piece: Piece | None, unprotected: Collection[str], steps: list[Any]
-    ) -> Sheet:
+    def _sheet(self, root: Step, piece: Piece | None, unprotected: Collection[str]) -> Sheet:
         """Columns that pass through untouched are written as the file had them."""
-        crosstab = any(map(_makes_tables, steps))
-        if piece is None or crosstab:
-            index, like = (None, self.source) if piece is None else (True, None)
-            return to_sheet(output, index=index, crosstab=crosstab, like=like)
+        output, made = root.output, {tags_of(step.estimator).makes for step in root.walk()}
+        if piece is None or made != {"rows"}:
+            if isinstance(self.source, RecordFile):
+                return to_sheet(output, index="table" in made or None, crosstab="table" in made)
+            return to_sheet(output, index=None, crosstab="table" in made, like=self.source)
         sheet = to_sheet(output, index=False)
         as_text = self.kind.startswith(("csv", "tsv")) and piece.texts is not None
         columns, unprotected = list(sheet.columns), set(unprotected)
@@ -121,42 +112,21 @@ class Job:
         return replace(sheet, columns=columns)
 
 
-def _through(steps: list[Any], X: Any, y: Any, *, fit: bool) -> list[Any]:
-    stages = [X]
-    for step in steps:
-        stages.append(step.fit_transform(stages[-1], y) if fit else step.transform(stages[-1]))
-    return stages
-
-
-def _described(steps: list[Any], stages: list[Any], *, pictures: Any = "auto") -> Report:
-    """The report on steps that have run. ``stages`` is the input and each step's output.
-
-    Later steps were fitted on these very outputs, so each step replays its own and draws nothing.
-    """
-    outputs = iter(stages[1:])
-    try:
-        for step in steps:
-            step.transform = lambda X: next(outputs)
-        whole = steps[0] if len(steps) == 1 else make_pipeline(*steps)
-        return release_with_report(whole, stages[0], pictures=pictures)[1]
-    finally:
-        for step in steps:
-            vars(step).pop("transform", None)
-
-
-def _unprotected(steps: list[Any], stages: list[Any]) -> list[str]:
+def _unprotected(root: Step) -> list[str]:
     """This depends on the settings only, so a few rows are enough to find it."""
-    if getattr(steps[-1], "takes_tables", False):
+    if tags_of((root.children or [root])[-1].estimator).takes == "table":
         return []
-    if not any(map(_makes_tables, steps)) and getattr(steps[0], "sensitivity", None) is None:
-        stages = [stage[:_LINEAGE_ROWS] for stage in stages]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return list(_described(steps, stages, pictures=False).unprotected)
+        return list(describe(_first_rows(root), pictures=False).unprotected)
 
 
-def _makes_tables(step: Any) -> bool:
-    return hasattr(step, "transform_chunks") or getattr(step, "takes_tables", False)
+def _first_rows(step: Step) -> Step:
+    short, tags = copy(step), tags_of(step.estimator)
+    short.children = list(map(_first_rows, step.children))
+    if step.is_mechanism and (tags.takes, tags.makes) == ("records", "rows"):
+        short.data, short.output = step.data[:_LINEAGE_ROWS], step.output[:_LINEAGE_ROWS]
+    return short
 
 
 def _same(output: Any, frame: pd.DataFrame, name: str) -> bool:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-import warnings
+import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
+from privlearn._core.accounting.transaction import transaction
 from privlearn._core.files import atomic_path
+from privlearn._core.mechanism import ledger_of, tags_of
 from privlearn._core.validation import check_choice
-from privlearn._streaming import can_stream, steps_of
+from privlearn.compose._runner import holds_mechanisms, steps_of
+from privlearn.compose._streaming import can_stream
 from privlearn.exceptions import ParameterError
 from privlearn.io._job import Job
 from privlearn.io._paths import (
@@ -24,7 +29,6 @@ from privlearn.io._public import public_reading
 from privlearn.io._records import RecordFile
 from privlearn.io._reports import check_report_path, report_drafts
 from privlearn.io._tables import read_table
-from privlearn.io._trial import ledger_paths, on_trial
 from privlearn.io._writers import check_fits_excel, open_writer
 
 
@@ -65,9 +69,8 @@ def release_file(
 ) -> FileRelease:
     """Make one release of a file, in chunks if it has more rows than one chunk.
 
-    The release and its reports are written whole or not at all. Each ledger is charged once, and
-    only after a trial run has shown that nothing in the data, the settings or the budget stops
-    the release.
+    The release and its reports are written whole or not at all. All steps are charged together,
+    when the release is complete and before it can be read, so an error costs no budget.
 
     Parameters
     ----------
@@ -96,12 +99,13 @@ def release_file(
     """
     check_choice("fit", fit, (True, False))
     steps = _checked_steps(estimator)
-    protected = [*inputs, *ledger_paths(steps)]
+    ledgers = [ledger.path for ledger in map(ledger_of, steps) if ledger is not None]
+    protected = [*inputs, *ledgers]
     if isinstance(source, (str, os.PathLike, RecordFile)):
         protected.append(source.path if isinstance(source, RecordFile) else source)
     kind = check_destinations(output, [report, public_report], protected)
     if isinstance(source, (str, os.PathLike)):
-        tables = getattr(steps[0], "takes_tables", False) or format_to_read(as_path(source)) == "jj"
+        tables = tags_of(steps[0]).takes == "table" or format_to_read(as_path(source)) == "jj"
         roles = getattr(steps[0], "roles", None)
         source = (
             read_table(source, roles=roles)
@@ -112,19 +116,26 @@ def release_file(
     if isinstance(source, RecordFile):
         target = None if target is None else source.column(target)
         streamed = source.n_rows > source.chunk_rows and can_stream(estimator, fitting=fit)
-        if kind == "excel" and not any(hasattr(step, "transform_chunks") for step in steps):
+        if kind == "excel" and all(tags_of(step).makes == "rows" for step in steps):
             check_fits_excel(source.n_rows + 1, 1)
     reporting = report is not None or public_report is not None
     job = Job(source, kind, fit=fit, target=target, streamed=streamed, reporting=reporting)
-    with atomic_path(output) as draft, report_drafts(report, public_report) as save:
-        if ledger_paths(steps):
-            _try_out(job, steps)
-        with draft.open("wb") as file, open_writer(file, kind) as writer:
-            unprotected, described = job.run(steps, writer)
-        results = [step._last_result() for step in steps if hasattr(step, "_last_result")]
-        summary = "\n".join(result.summary() for result in results)
-        if described is not None:
-            save(described)
+    with ExitStack() as stack:
+        draft = stack.enter_context(atomic_path(output))
+        save = stack.enter_context(report_drafts(report, public_report))
+        file = stack.enter_context(draft.open("wb"))
+        # Until it is paid for, the release has no name, so that a killed process leaves none.
+        spool = stack.enter_context(tempfile.TemporaryFile(dir=draft.parent)) if ledgers else file
+        with transaction(fitting=steps if fit else ()):
+            with open_writer(spool, kind) as writer:
+                record, unprotected, described = job.write(steps, writer)
+            if described is not None:
+                save(described)
+            results = [step.result for step in record.walk() if step.result is not None]
+            summary = "\n".join(result.summary() for result in results)
+        if ledgers:
+            spool.seek(0)
+            shutil.copyfileobj(spool, file)
     return FileRelease(writer.n_rows, writer.names or [], unprotected, streamed, summary)
 
 
@@ -149,18 +160,9 @@ def _checked_steps(estimator: Any) -> list[Any]:
             raise ParameterError(
                 f"Expected a mechanism or a Pipeline of transformers; got a {type(step).__name__}."
             )
-        inner = step.get_params().values() if hasattr(step, "get_params") else ()
-        if any(hasattr(value, "report") and hasattr(value, "transform") for value in inner):
+        if holds_mechanisms(step):
             raise ParameterError(
-                f"{type(step).__name__} holds mechanisms, whose charges cannot be tried out first. "
+                f"{type(step).__name__} holds mechanisms, which a file cannot be sent through. "
                 'Put them one after another in a Pipeline, with remainder="passthrough".'
             )
     return steps
-
-
-def _try_out(job: Job, steps: list[Any]) -> None:
-    """Do all the work against copies of the ledgers, and throw the output away."""
-    with warnings.catch_warnings(), on_trial(steps) as twins, open(os.devnull, "wb") as nowhere:
-        warnings.simplefilter("ignore")
-        with open_writer(nowhere, job.kind) as writer:
-            job.run(twins, writer, task="Trying out")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from privlearn._core.validation import listing
-from privlearn.compose._trace import trace
+from privlearn.compose._runner import rehearse
 from privlearn.exceptions import ParameterError
 
 
@@ -16,7 +16,7 @@ def measure_steps(estimator: Any, X: Any) -> dict[str, dict[str, float]]:
     if hasattr(estimator, "measure"):
         return {"": estimator.measure(X)}
     steps = [
-        step for step in trace(estimator, X).mechanisms() if hasattr(step.estimator, "measure")
+        step for step in rehearse(estimator, X).mechanisms() if hasattr(step.estimator, "measure")
     ]
     return {step.path: step.estimator.measure(step.data) for step in steps}
 

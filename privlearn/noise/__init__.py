@@ -1,7 +1,7 @@
 """Differential privacy by noise, with its cost as a 1-Wasserstein distance."""
 
+from privlearn._core.accounting.ledger import Ledger
 from privlearn.noise._calibration import gaussian_sigma
-from privlearn.noise._ledger import Ledger
 from privlearn.noise._mechanisms import GaussianMechanism, LaplaceMechanism
 from privlearn.noise._randomized_response import RandomizedResponse
 

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import warnings
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from privlearn._core.accounting.cost import NEIGHBOURS, Cost
 from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame
 from privlearn._core.margins import Margins, check_margins_name
 from privlearn._core.randomness import Ticket
+from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.metrics.wasserstein import w1_noise_bound
 from privlearn.noise import _aggregate
 from privlearn.noise._base import PrivateMechanism
-from privlearn.noise._calibration import LARGEST_VALUE, NEIGHBOURS, Cost
+from privlearn.noise._calibration import LARGEST_VALUE
 from privlearn.noise._contributions import is_table, limited_frame
 from privlearn.noise._numbers import (
     EVERYWHERE,
@@ -51,14 +53,12 @@ class Batch:
     margins : Margins or None
         None where there are no labels to tell totals by.
     scales : ndarray
-    cost : Cost
     """
 
     where: dict[int, int]
     sources: Sources
     margins: Margins | None
     scales: Floats
-    cost: Cost
 
 
 class AdditiveMechanism(PrivateMechanism):
@@ -98,7 +98,7 @@ class AdditiveMechanism(PrivateMechanism):
         X : pandas, polars or pyarrow frame, or array of shape (n_rows, n_features)
         y : ignored
         """
-        frame = self._start_fit(X)
+        frame = self.start_fit(X)
         self._check_parameters()
         _aggregate.refuse_observed_labels(frame)
         if self.sensitivity is None:
@@ -112,7 +112,7 @@ class AdditiveMechanism(PrivateMechanism):
         self._forms = self._read_forms(frame)
         self.scale_ = self._scales.copy()
         self.w1_bound_ = self._w1_bound(self._scales)
-        return self._finish_fit(frame)
+        return self.finish_fit(frame)
 
     def fit_chunks(self, chunks: Chunks, target: Any = None) -> Self:
         """Fit on records that are read in pieces. Only the columns of the first are needed."""
@@ -254,15 +254,20 @@ class AdditiveMechanism(PrivateMechanism):
         """Run every check that a release needs. Nothing is drawn or charged."""
         where = self._positions(frame)
         _aggregate.refuse_observed_labels(frame)
-        margins, scales, cost = None, self._scales, self._cost
+        margins = None
         if self.sensitivity is None:
             columns = self._read(frame, [where[position] for position in self._noised])
         else:
             columns, margins = self._read_table(frame, where)
-            if (cells := len(columns) * len(columns[0])) > self._cells:
-                scales, cost = self._calibrate(float(self.epsilon), cells)
         fills = self._fills if has_missing(columns, self.columns_, self.missing) else None
-        return Batch(where, Sources(columns, fills, self._limits), margins, scales, cost)
+        return Batch(where, Sources(columns, fills, self._limits), margins, self._sized(frame)[0])
+
+    def _sized(self, frame: Frame) -> tuple[Floats, Cost]:
+        """The scales and the cost. A table larger than the fitted one needs more slack."""
+        cells = frame.n_rows * len(self._noised)
+        if self.sensitivity is None or cells <= self._cells:
+            return self._scales, self._cost
+        return self._calibrate(float(self.epsilon), cells)
 
     def _read(self, frame: Frame, positions: list[int]) -> Columns:
         return read_columns(frame, positions, lenient=self.missing != "error")
@@ -310,6 +315,16 @@ class AdditiveMechanism(PrivateMechanism):
     def _release(self, frame: Frame, ticket: Ticket) -> Any:
         if ticket.position is not None:
             self._refuse_chunked_aggregate()
+        if not ticket.paid:
+            self._spend(self._described(self._sized(frame)[1]))
+        return self.randomize(frame, ticket)
+
+    def privacy_tags(self) -> PrivacyTags:
+        """With ``sensitivity``, it takes an aggregate."""
+        tags = replace(super().privacy_tags(), draws="distribution")
+        return tags if self.sensitivity is None else replace(tags, takes="aggregate")
+
+    def randomize(self, frame: Frame, ticket: Ticket) -> Any:
         batch = self._prepare(frame)
         forms, shape = self._forms, batch.sources.shape
         outputs: Columns
@@ -317,8 +332,6 @@ class AdditiveMechanism(PrivateMechanism):
             outputs = np.empty(shape, forms[0].dtype)
         else:
             outputs = [np.empty(shape[1], form.dtype) for form in forms]
-        if not ticket.paid:
-            self._spend(batch.cost)
         context = (type(self).__name__, [str(label) for label in self.columns_], self._bounds)
         sampler = SAMPLERS[self._noise]
         perturb(batch.sources, forms, outputs, sampler, batch.scales, ticket, context, self.n_jobs)

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from privlearn._core.accounting.cost import Cost
+from privlearn._core.accounting.ledger import Ledger
 from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Column, Frame, the_columns
@@ -16,8 +19,6 @@ from privlearn._core.randomness import check_seed
 from privlearn._core.report import SEED_CAVEAT, Budget, Figure, Report
 from privlearn._core.validation import check_choice, check_number, listing
 from privlearn.exceptions import DataError, ParameterError
-from privlearn.noise._calibration import Cost
-from privlearn.noise._ledger import Ledger
 
 ROW_CAVEATS = (
     "The number of rows, their order, the index, and the names and dtypes of the columns are "
@@ -104,7 +105,7 @@ class PrivateMechanism(RowMechanism):
     def _positions(self, frame: Frame) -> dict[int, int]:
         """Where the fitted columns are in ``frame``. Those that are dropped may be absent."""
         self._check_current()
-        return self._align(frame, set(range(self.n_features_in_)).difference(self._released))
+        return self.align(frame, set(range(self.n_features_in_)).difference(self._released))
 
     def _release_positions(self, release: Frame) -> list[int]:
         """Where the noised columns are in a release."""
@@ -133,29 +134,17 @@ class PrivateMechanism(RowMechanism):
     def _label(frame: Frame, where: Mapping[int, int], position: int) -> Hashable:
         return frame.labels[where[position]]
 
-    def _output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
+    def output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
         return [labels[position] for position in self._released]
 
-    def _checked_ledger(self) -> Ledger | None:
-        if self.ledger is not None and not isinstance(self.ledger, Ledger):
-            raise ParameterError(
-                f"ledger must be a Ledger or None; got a {type(self.ledger).__name__}. Use "
-                "privlearn.noise.Ledger(path, epsilon), or Ledger.open(path) if it exists."
-            )
-        return self.ledger
-
-    def _charge(self) -> None:
+    def privacy_cost(self) -> Cost:
+        """What one release costs."""
         self._check_current()
-        self._spend(self._cost)
+        return self._described(self._cost)
 
-    def _spend(self, cost: Cost) -> None:
-        if (ledger := self._checked_ledger()) is not None:
-            ledger._spend(
-                cost,
-                f"{type(self).__name__}: {listing(self.columns_)}",
-                self._neighbours,
-                self._noise,
-            )
+    def _described(self, cost: Cost) -> Cost:
+        label = f"{type(self).__name__}: {listing(self.columns_)}"
+        return replace(cost, neighbours=self._neighbours, noise=self._noise, label=label)
 
     def _report(
         self,

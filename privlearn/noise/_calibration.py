@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import erfcx, ndtr
 
+from privlearn._core.accounting.cost import Cost, least, log_gaussian_delta
 from privlearn._core.arrays import Floats
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import ParameterError
@@ -19,32 +17,6 @@ SMALLEST_SCALE, LARGEST_VALUE = 1e-280, 1e280
 # Left unspent, to cover the rounding of the arithmetic here and in the ledger.
 SPARE = 2.0**-40
 _SPARE_DELTA = 1e-9
-NEIGHBOURS = ("add_remove", "replace")
-
-
-@dataclass(frozen=True)
-class Cost:
-    """What one release costs.
-
-    Attributes
-    ----------
-    epsilon, delta : float
-    mu : float
-        For Gaussian noise, the sensitivity in standard deviations. Otherwise 0.
-    error : float
-        For Gaussian noise, a bound on the log ratio of the sampler's probabilities to the ideal.
-    """
-
-    epsilon: float
-    delta: float = 0.0
-    mu: float = 0.0
-    error: float = 0.0
-
-
-def for_replacement(cost: Cost) -> Cost:
-    """The cost for a replaced person, given that for one added or removed: it takes one of each."""
-    delta = min(cost.delta * (1 + math.exp(min(cost.epsilon, 700.0))), 1.0)
-    return Cost(2 * cost.epsilon, delta, 2 * cost.mu, cost.error)
 
 
 def gaussian_sigma(epsilon: float, delta: float, *, calibration: str = "analytic") -> float:
@@ -73,32 +45,6 @@ def gaussian_sigma(epsilon: float, delta: float, *, calibration: str = "analytic
             'Use calibration="analytic".'
         )
     return math.sqrt(2 * (math.log(1.25) - math.log(delta))) / epsilon
-
-
-def log_gaussian_delta(epsilon: float, mu: float) -> float:
-    """The log of the least delta at ``epsilon`` for two unit normals ``mu`` apart, erring high.
-
-    It is ``Phi(-near) - exp(epsilon) Phi(-far)``. Since ``far**2 - near**2 = 2 epsilon``, the two
-    terms share a factor, and nothing overflows.
-    """
-    if mu == 0:
-        return -math.inf
-    near, far = epsilon / mu - mu / 2, epsilon / mu + mu / 2
-    if near > 1e8:
-        return -near * near / 2
-    second = erfcx(far / math.sqrt(2)) / 2
-    if near < 0:
-        return math.log(ndtr(-near) - math.exp(-near * near / 2) * second + 2.0**-48)
-    first = erfcx(near / math.sqrt(2)) / 2
-    return math.log(first * (1 + 2.0**-48) - second) - near * near / 2
-
-
-def least(enough: Callable[[float], bool]) -> float:
-    """The least positive float that is ``enough``, given that any larger one is too."""
-    low, high = 1e-300, 1e300
-    while low < (middle := math.sqrt(low) * math.sqrt(high)) < high:
-        low, high = (low, middle) if enough(middle) else (middle, high)
-    return high
 
 
 def laplace_scales(epsilon: float, spans: Floats, shares: Floats, cells: int) -> Floats:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from privlearn._core.accounting.cost import Cost
+from privlearn._core.accounting.ledger import Ledger
 from privlearn._core.arrays import Floats
-from privlearn.noise._calibration import Cost, gaussian_scales, laplace_scales
-from privlearn.noise._ledger import Ledger
+from privlearn.noise._calibration import gaussian_scales, laplace_scales
 from privlearn.noise._reporting import ReportedMechanism
 
 

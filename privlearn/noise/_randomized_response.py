@@ -8,6 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from privlearn._core.accounting.cost import Cost
+from privlearn._core.accounting.ledger import Ledger
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
 from privlearn._core.randomness import Ticket
@@ -16,9 +18,7 @@ from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.noise._alias import WORDS
 from privlearn.noise._base import ROW_CAVEATS, PrivateMechanism
-from privlearn.noise._calibration import Cost
 from privlearn.noise._categories import Categories
-from privlearn.noise._ledger import Ledger
 from privlearn.noise._response import estimate, redraw_words, respond
 
 _BLOCK = 1 << 16
@@ -94,7 +94,7 @@ class RandomizedResponse(PrivateMechanism):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Check the parameters against the columns of ``X``. Nothing is learned from the values."""
-        frame = self._start_fit(X)
+        frame = self.start_fit(X)
         epsilon = check_number("epsilon", self.epsilon, above=0)
         check_choice("unknown", self.unknown, ("error", "random"))
         if self.categories is None:
@@ -119,7 +119,7 @@ class RandomizedResponse(PrivateMechanism):
         self._cost = Cost(epsilon)
         self.categories_ = [list(categories.declared) for categories in self._categories]
         self.keep_probability_ = 1 - self._redraw + self._redraw / sizes
-        return self._finish_fit(frame)
+        return self.finish_fit(frame)
 
     def estimate_counts(self, release: Any) -> pd.DataFrame:
         """Unbiased estimates of the true count of each category. Safe to publish.
@@ -227,11 +227,9 @@ class RandomizedResponse(PrivateMechanism):
         index = pd.MultiIndex.from_tuples(pairs, names=["column", "category"])
         return pd.DataFrame({name: np.concatenate(parts) for name, parts in table.items()}, index)
 
-    def _release(self, frame: Frame, ticket: Ticket) -> Any:
+    def randomize(self, frame: Frame, ticket: Ticket) -> Any:
         where = self._positions(frame)
         columns = self._encode(frame, where)
-        if not ticket.paid:
-            self._charge()
         labels = [str(label) for label in self.columns_]
         stream = ticket.stream(type(self).__name__, labels, self.categories_, self._words, columns)
         made = {}

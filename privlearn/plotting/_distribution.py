@@ -11,7 +11,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats
 from privlearn._core.frames import Frame
 from privlearn._core.validation import listing
-from privlearn.compose._trace import trace
+from privlearn.compose._runner import rehearse
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.metrics.wasserstein import w1_samples
 from privlearn.plotting._axes import BLUE, RED, Display, plain
@@ -59,7 +59,7 @@ class DistributionDisplay(Display):
         drawn for the picture alone, and no ledger is charged.
         """
         raw = Frame.of(X)
-        released = Frame.of(trace(estimator, X).output if release is None else release)
+        released = Frame.of(rehearse(estimator, X).output if release is None else release)
         pairs = column_pairs(estimator, raw, released)
         chosen = list(pairs) if column is None else raw.locate([column], "column")
         if len(chosen) != 1 or chosen[0] not in pairs:

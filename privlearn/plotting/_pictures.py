@@ -5,38 +5,42 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from privlearn._core.frames import Frame
+from privlearn._core.mechanism import Mechanism, RowMechanism, tags_of
 from privlearn._core.report import Picture
+from privlearn.compose._runner import Step
 from privlearn.exceptions import DataError
 from privlearn.plotting._axes import Display
 from privlearn.plotting._channel import ChannelDisplay
 from privlearn.plotting._distribution import DistributionDisplay, column_pairs
 from privlearn.plotting._table import TableDisplay
-from privlearn.tables._base import TableMechanism
 
 _MOST_PICTURES = 6
 
 
-def pictures_of(mechanism: Any, data: Any, release: Any) -> tuple[Picture, ...]:
+def pictures_of(step: Step) -> tuple[Picture, ...]:
     """What can be drawn of one step. Tables that are too large and text columns are left out."""
-    displays = zip(range(_MOST_PICTURES), _displays(mechanism, data, release), strict=False)
+    displays = zip(range(_MOST_PICTURES), _displays(step), strict=False)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")  # the report has the labels too
-        return tuple(Picture(title, display._png()) for _, (title, display) in displays)
+        drawn = [Picture(title, display._png()) for _, (title, display) in displays]
+    if isinstance(step.estimator, Mechanism):
+        drawn += step.estimator.pictures(step.data, step.output)
+    return tuple(drawn)
 
 
-def _displays(mechanism: Any, data: Any, release: Any) -> Iterator[tuple[str, Display]]:
-    if hasattr(mechanism, "channel_"):
+def _displays(step: Step) -> Iterator[tuple[str, Display]]:
+    mechanism, result, draws = step.estimator, step.result, tags_of(step.estimator).draws
+    if draws == "channel":
         yield "The channel", ChannelDisplay(mechanism.channel_)
-    elif isinstance(mechanism, TableMechanism):
-        result = mechanism._result(data)
+    elif draws == "table" and result is not None:
         for key in result.table._frames():
             with suppress(DataError):
                 yield "The table" + ("" if key is None else f" {key}"), TableDisplay(result, key)
-    elif hasattr(mechanism, "w1"):
-        raw, released = Frame.of(data), Frame.of(release)
+    elif draws == "distribution":
+        read = mechanism._frame if isinstance(mechanism, RowMechanism) else Frame.of
+        raw, released = read(step.data), Frame.of(step.output)
         for source, position in column_pairs(mechanism, raw, released).items():
             name, columns = raw.labels[source], (raw.column(source), released.column(position))
             with suppress(DataError):

@@ -16,6 +16,7 @@ from privlearn._core.arrays import Floats
 from privlearn._core.frames import column_labels
 from privlearn._core.mechanism import Mechanism
 from privlearn._core.report import Report
+from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.tables._assess import chosen_rules
 from privlearn.tables._memory import Memory
@@ -238,14 +239,18 @@ class TableMechanism(TableTransformer, Generic[R]):
         audit = replace(result.audit, hidden=hidden, reading=table.reading, rules=names)
         result = replace(result, table=table, audit=audit)
         check_release(result, result._publish(self._backend()))
-        if release:
-            memory.latest = result
         return result
 
-    def _last_result(self) -> R | None:
-        """The result behind the latest release, if this estimator made it in this process."""
-        latest: R | None = vars(self).get("_memory", Memory()).latest
-        return latest
+    def privacy_tags(self) -> PrivacyTags:
+        """It takes a table and makes one, which its report draws."""
+        return PrivacyTags(takes="table", makes="table", learns=False, draws="table")
+
+    def _apply(self, X: Any, y: Any, fit: bool, rehearsal: bool) -> tuple[Any, R]:
+        backend = self._backend()
+        result = self._result(X) if rehearsal else self.protect(X)
+        if fit:
+            self._note_columns(X, result.table)
+        return result._publish(backend), result
 
 
 def check_search_settings(singletons: Any, progress: Any, time_limit: Any) -> None:

@@ -26,7 +26,6 @@ class Memory:
     """
 
     def __init__(self, traces: dict[bytes, set[bytes]] | None = None) -> None:
-        self.latest: Any = None  # the result that was last released
         self._results: dict[bytes, Any] = {}  # by table and settings, oldest first
         self._released: dict[bytes, bytes | None] = {}  # with the figures, if a rerun may differ
         self._traces = {labels: set(figures) for labels, figures in (traces or {}).items()}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from privlearn._core.frames import Column, Frame
 from privlearn._core.mechanism import RowMechanism
 from privlearn._core.randomness import Ticket, check_seed
 from privlearn._core.report import Report
+from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_number, listing
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.metrics._leakage import tv_leakage
@@ -183,7 +185,7 @@ class TVPrivatizer(RowMechanism):
         sample_weight : array-like of shape (n_rows,), optional
             The limit then holds for the weighted rows. ``min_rows`` still counts rows.
         """
-        frame = self._start_fit(X)
+        frame = self.start_fit(X)
         settings, roles = (
             check_settings(self.get_params()),
             self._roles_in(frame, sensitive_features),
@@ -216,7 +218,7 @@ class TVPrivatizer(RowMechanism):
         The first pass learns the states from a sample of 200,000 rows, and the second counts all
         rows. The target column is not one of the fitted columns: drop it before ``transform``.
         """
-        frame = self._start_fit(chunks.head())
+        frame = self.start_fit(chunks.head())
         if target is not None:
             frame = without_column(frame, target)[0]
         settings, roles = check_settings(self.get_params()), self._roles_in(frame, None)
@@ -362,7 +364,7 @@ class TVPrivatizer(RowMechanism):
 
     def _adopt(self, model: Model, roles: Roles, frame: Frame) -> Self:
         self._model, self._roles = model, roles
-        names = [str(label) for label in self._output_labels(frame.labels)]
+        names = [str(label) for label in self.output_labels(frame.labels)]
         if len(set(names)) < len(names) and model.settings.output != "values":
             raise DataError(
                 f"With output={model.settings.output!r}, a passed-through column has the name of "
@@ -374,7 +376,7 @@ class TVPrivatizer(RowMechanism):
         groups = pd.Index(found.groups, name="group", dtype=object, tupleize_cols=False)
         self.group_leakage_ = pd.Series(found.group_leakage, groups, name="leakage")
         self.utility_, self.bound_, self.optimal_ = found.utility, found.bound, found.optimal
-        return self._finish_fit(frame)
+        return self.finish_fit(frame)
 
     def _where(self, frame: Frame) -> dict[int, int]:
         """Each fitted column's position. An array may lack the sensitive columns too."""
@@ -383,7 +385,7 @@ class TVPrivatizer(RowMechanism):
         public = [k for k in fitted if k not in roles.sensitive]
         if not frame.named and self._named and len(frame.labels) == len(public):
             return {k: position for position, k in enumerate(public)}
-        return self._align(frame, set(fitted) - {*roles.private, *roles.passed})
+        return self.align(frame, set(fitted) - {*roles.private, *roles.passed})
 
     def _labels_in(self, frame: Frame, where: dict[int, int]) -> list[Hashable]:
         return [frame.labels[where[k]] if k in where else None for k in range(self.n_features_in_)]
@@ -397,14 +399,14 @@ class TVPrivatizer(RowMechanism):
             sensitive = []
         return read_records(frame, private, sensitive, **beside), where
 
-    def _release(self, frame: Frame, ticket: Ticket) -> Any:
+    def randomize(self, frame: Frame, ticket: Ticket) -> Any:
         where = self._where(frame)
         model, roles = self._model, self._roles
         columns = [frame.column(where[k]) for k in roles.private]
         labels = [column.name for column in columns]
         codes = model.quantizer.code(columns)
         states = model.quantizer.assign(codes)
-        _warn(_cautions.about_batch(model, labels, codes, states), stacklevel=5)
+        _warn(_cautions.about_batch(model, labels, codes, states), stacklevel=7)
         context = "TVPrivatizer", model.settings.epsilon, model.channel, list(map(str, labels))
         outputs = model.draw(states, ticket.stream(*context, states))
         released = _outputs.released_columns(
@@ -413,10 +415,14 @@ class TVPrivatizer(RowMechanism):
         passed = [Column(frame.labels[where[k]], source=where[k]) for k in roles.passed]
         return frame.assemble(_outputs.arrange(model, roles, released, passed))
 
-    def _output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
+    def output_labels(self, labels: Sequence[Hashable]) -> list[Hashable]:
         model, roles = self._model, self._roles
         released = _outputs.released_labels(model, [labels[k] for k in roles.private])
         return _outputs.arrange(model, roles, released, [labels[k] for k in roles.passed])
+
+    def privacy_tags(self) -> PrivacyTags:
+        """Its report draws the channel."""
+        return replace(super().privacy_tags(), draws="channel")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

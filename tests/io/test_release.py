@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from privlearn import CellSuppressor, LaplaceMechanism, RandomizedResponse, Tabulator, TVPrivatizer
-from privlearn._streaming import Release, fit_in_chunks, tabulate_in_chunks
+from privlearn.compose._streaming import fit_in_chunks, start
 from privlearn.exceptions import BudgetExceededError, DataError, ParameterError, PrivacyWarning
 from privlearn.io import RecordFile, read_records, read_table, release_file
 from privlearn.metrics import w1_samples
@@ -132,7 +132,6 @@ def test_a_streamed_table_is_the_one_made_in_memory(people):
     np.testing.assert_array_equal(
         read_table("out.csv", published=True).fillna(-1), expected.fillna(-1)
     )
-    assert tabulate_in_chunks(pipeline(), source).equals(expected)
 
 
 @BOTH_WAYS
@@ -250,9 +249,8 @@ def test_fitting_in_chunks_is_free_and_a_release_repeats_in_another_process(peop
     ledger = Ledger("b.db", 10)
     pipeline = make_pipeline(noise(ledger=ledger), answers(ledger=ledger))
     fit_in_chunks(pipeline, RecordFile("people.csv", chunk_rows=700))
-    Release.rehearse(pipeline)(people, 0)
     assert ledger.history().empty
-    release = Release.start(pipeline)
+    release = start(pipeline, None, fit=False)
     assert pickle.loads(pickle.dumps(release))(people, 3).equals(release(people, 3))
     assert not release(people, 4).equals(release(people, 3))
     assert ledger.spent.epsilon == 2

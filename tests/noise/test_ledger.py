@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
+from privlearn._core.accounting import ledger_file
 from privlearn.base import Budget
 from privlearn.exceptions import (
     BudgetExceededError,
@@ -25,7 +26,6 @@ from privlearn.noise import (
     LaplaceMechanism,
     Ledger,
     RandomizedResponse,
-    _ledger_file,
     gaussian_sigma,
 )
 
@@ -146,7 +146,7 @@ def test_eight_racing_processes_never_overspend(path):
 
 
 def die_while_charging(path):
-    with _ledger_file.transaction(path) as database:
+    with ledger_file.transaction(path) as database:
         database.execute("PRAGMA cache_size = 1")  # so that half-done pages reach the file
         rows = [("x" * 1000,)] * 500
         database.executemany("INSERT INTO releases VALUES (NULL, '', ?, 1, 0, 0, 0, 0, 0)", rows)
@@ -217,8 +217,8 @@ def test_another_file_is_left_untouched(path, text):
 
 def test_a_ledger_that_stays_locked_gives_a_clear_error(path, monkeypatch):
     ledger = Ledger(path, 1)
-    monkeypatch.setattr(_ledger_file, "_WAIT_SECONDS", 0.01)
-    with _ledger_file.transaction(path), pytest.raises(TimeLimitError, match="locked"):
+    monkeypatch.setattr(ledger_file, "_WAIT_SECONDS", 0.01)
+    with ledger_file.transaction(path), pytest.raises(TimeLimitError, match="locked"):
         ledger.charge(0.1)
 
 
@@ -273,7 +273,7 @@ def test_a_converted_gaussian_release_is_a_shift_twice_as_long(path):
 
 
 def format_1(path):
-    for statement in (*_ledger_file._FORMAT_1, "PRAGMA user_version = 1"):
+    for statement in (*ledger_file._FORMAT_1, "PRAGMA user_version = 1"):
         edit(path, statement)
     edit(path, "INSERT INTO budget VALUES (5, 0)")
     edit(path, "INSERT INTO releases VALUES (1, '2025-01-01T00:00:00+00:00', 'old', 1, 0, 0, 0)")
@@ -334,5 +334,5 @@ def test_a_file_release_names_the_users_ledger(path, tmp_path):
 
 
 def test_a_network_path_gives_a_uri_without_a_host(tmp_path):
-    assert _ledger_file.sqlite_uri("file://server/share/a.db") == "file:////server/share/a.db"
-    assert _ledger_file.sqlite_uri("file:///C:/a.db") == "file:///C:/a.db"
+    assert ledger_file.sqlite_uri("file://server/share/a.db") == "file:////server/share/a.db"
+    assert ledger_file.sqlite_uri("file:///C:/a.db") == "file:///C:/a.db"

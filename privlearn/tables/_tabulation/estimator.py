@@ -14,6 +14,7 @@ from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame
 from privlearn._core.origin import LABELS, TOTALS, Origin
 from privlearn._core.report import Figure, Report
+from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._base import TableTransformer
@@ -164,6 +165,10 @@ class Tabulator(TableTransformer):
                 "Labels that are not declared come from the data, and show which codes occur.",
             ),
         )
+
+    def privacy_tags(self) -> PrivacyTags:
+        """It makes a table from records, which may come in chunks."""
+        return PrivacyTags(makes="table", streams=True, fits_in_chunks=True, learns=False)
 
     def _with_origin(self, table: Table, **source: Any) -> Table:
         """Noise needs the records again, to limit what each person adds to declared cells."""

@@ -15,8 +15,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from privlearn._core.accounting.cost import NEIGHBOURS
 from privlearn.exceptions import FileFormatError, ParameterError, TimeLimitError
-from privlearn.noise._calibration import NEIGHBOURS
 
 _APPLICATION_ID = int.from_bytes(b"plrn", "big")
 _VERSION = 2

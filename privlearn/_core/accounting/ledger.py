@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import astuple
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import pandas as pd
 
-from privlearn._core.report import Budget
-from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import BudgetExceededError, ParameterError
-from privlearn.noise import _ledger_file
-from privlearn.noise._calibration import (
+from privlearn._core.accounting import ledger_file
+from privlearn._core.accounting.cost import (
     NEIGHBOURS,
     Cost,
     for_replacement,
     least,
     log_gaussian_delta,
 )
-from privlearn.noise._ledger_file import Contents, Entry
+from privlearn._core.accounting.ledger_file import Contents, Entry
+from privlearn._core.accounting.transaction import charge
+from privlearn._core.report import Budget
+from privlearn._core.validation import check_choice, check_number
+from privlearn.exceptions import BudgetExceededError, ParameterError
 
 # As floats, 0.1 + 0.2 is more than 0.3. The mechanisms leave 32 times this share unspent.
 _ROUNDING = 1 + 2.0**-45
@@ -31,8 +32,9 @@ class Ledger:
     """A privacy budget that every release of the same people is charged to.
 
     The object holds only a path and the budget, so clones, pickles and other processes charge
-    the same file. A release is charged in one transaction before any noise is drawn. Epsilons
-    and deltas add, except that Gaussian releases compose exactly, which costs less.
+    the same file. A release is checked against the budget before any noise is drawn, and charged
+    before any of it is returned, so an error costs nothing. Epsilons and deltas add, except that
+    Gaussian releases compose exactly, which costs less.
 
     Parameters
     ----------
@@ -66,9 +68,9 @@ class Ledger:
         self.epsilon = check_number("The ledger's epsilon", epsilon, above=0)
         self.delta = check_number("The ledger's delta", delta, at_least=0, below=1) + 0.0
         check_choice("neighbours", neighbours, (None, *NEIGHBOURS))
-        self.path = _ledger_file.absolute(path)
+        self.path = ledger_file.absolute(path)
         if not self.path.exists():
-            _ledger_file.create(self.path, Contents(self.epsilon, self.delta, neighbours))
+            ledger_file.create(self.path, Contents(self.epsilon, self.delta, neighbours))
         if neighbours not in (None, self._contents().neighbours):
             self._settle(neighbours)
 
@@ -76,9 +78,9 @@ class Ledger:
     def open(cls, path: str | os.PathLike[str]) -> Ledger:
         """The ledger that already exists at ``path``, with the budget it holds."""
         ledger = cls.__new__(cls)
-        ledger.path = _ledger_file.absolute(path)
-        with _ledger_file.transaction(ledger.path, write=False) as database:
-            contents = _ledger_file.read(database, ledger.path)
+        ledger.path = ledger_file.absolute(path)
+        with ledger_file.transaction(ledger.path, write=False) as database:
+            contents = ledger_file.read(database, ledger.path)
         ledger.epsilon, ledger.delta = contents.epsilon, contents.delta
         return ledger
 
@@ -129,36 +131,36 @@ class Ledger:
         BudgetExceededError
             If it does not fit. Nothing is recorded.
         """
-        epsilon = check_number("epsilon", epsilon, above=0)
-        delta = check_number("delta", delta, at_least=0, below=1)
-        check_choice("neighbours", neighbours, (None, *NEIGHBOURS))
-        self._spend(Cost(epsilon, delta), str(label), neighbours)
+        charge(self, Cost(epsilon, delta, neighbours=neighbours, label=label))
 
-    def _spend(
-        self, cost: Cost, label: str, neighbours: str | None, noise: str | None = None
-    ) -> None:
+    @contextmanager
+    def _admit(self, costs: Sequence[Cost], *, write: bool) -> Iterator[None]:
+        """Raise unless ``costs`` fit. With ``write``, record them if the block ends well."""
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        # Plain floats, and no negative zero, so that the checksum is of what SQLite gives back.
-        epsilon, delta, mu, error = (float(figure) + 0.0 for figure in astuple(cost))
-        entry = Entry(now, label, epsilon, delta, mu, error, neighbours, noise)
-        with _ledger_file.transaction(self.path) as database:
-            contents = self._checked(_ledger_file.read(database, self.path))
-            if contents.neighbours == "add_remove" and neighbours == "replace":
+        new = [
+            Entry(now, c.label, c.epsilon, c.delta, c.mu, c.error, c.neighbours, c.noise)
+            for c in costs
+        ]
+        with ledger_file.transaction(self.path, write=write) as database:
+            contents = self._checked(ledger_file.read(database, self.path))
+            if contents.neighbours == "add_remove" and any(e.neighbours == "replace" for e in new):
                 raise ParameterError(
                     f"The ledger {self.path} is for adding or removing a person, which this "
                     "release does not hide: it is private for a replaced person. Nothing was "
                     'released. Use a ledger with neighbours="replace".'
                 )
-            if not _within(_costs(contents, [*contents.entries, entry]), self.epsilon, self.delta):
-                raise self._refusal(contents, entry)
+            if not _within(_costs(contents, [*contents.entries, *new]), self.epsilon, self.delta):
+                raise self._refusal(contents, new)
             if contents.version == 1 and contents.entries:
                 contents.neighbours = _relation(contents, contents.entries)
-            _ledger_file.write(database, contents, entry)
+            if write:
+                ledger_file.write(database, contents, *new)
+            yield
 
     def _settle(self, neighbours: str | None) -> None:
         """Name the relation of an existing ledger, if its releases allow it."""
-        with _ledger_file.transaction(self.path) as database:
-            contents = self._checked(_ledger_file.read(database, self.path))
+        with ledger_file.transaction(self.path) as database:
+            contents = self._checked(ledger_file.read(database, self.path))
             stated = {contents.neighbours, *(entry.neighbours for entry in contents.entries)}
             if contents.neighbours != neighbours and stated - {None, neighbours}:
                 raise ParameterError(
@@ -166,13 +168,14 @@ class Ledger:
                     f"{neighbours!r}, and that cannot be changed. Leave neighbours out."
                 )
             contents.neighbours = neighbours
-            _ledger_file.write(database, contents)
+            ledger_file.write(database, contents)
 
-    def _refusal(self, contents: Contents, entry: Entry) -> BudgetExceededError:
+    def _refusal(self, contents: Contents, new: Sequence[Entry]) -> BudgetExceededError:
         spent = self._total(_costs(contents, contents.entries))
-        entries = [*contents.entries, entry]
+        entries = [*contents.entries, *new]
+        epsilon, delta = sum(e.epsilon for e in new), sum(e.delta for e in new)
         fix = "Lower epsilon, or make no more releases of these people."
-        if entry.delta and not self.delta:
+        if delta and not self.delta:
             fix = "This ledger has no delta: use LaplaceMechanism, or a ledger with a delta."
         elif _relation(contents, entries) == "replace" and any(
             other.neighbours == "add_remove" for other in entries
@@ -182,7 +185,7 @@ class Ledger:
                 f"counts as two changes. {fix}"
             )
         return BudgetExceededError(
-            f"A release at epsilon {entry.epsilon:g}, delta {entry.delta:g} would exceed the "
+            f"A release at epsilon {epsilon:g}, delta {delta:g} would exceed the "
             f"budget of the ledger {self.path}: epsilon {spent.epsilon:g} of {self.epsilon:g} and "
             f"delta {spent.delta:g} of {self.delta:g} are spent. Nothing was released. {fix}"
         )
@@ -196,8 +199,8 @@ class Ledger:
         return Budget(min(epsilon, self.epsilon), min(delta, self.delta))
 
     def _contents(self) -> Contents:
-        with _ledger_file.transaction(self.path, write=False) as database:
-            return self._checked(_ledger_file.read(database, self.path))
+        with ledger_file.transaction(self.path, write=False) as database:
+            return self._checked(ledger_file.read(database, self.path))
 
     def _checked(self, contents: Contents) -> Contents:
         if (contents.epsilon, contents.delta) != (self.epsilon, self.delta):

@@ -1,0 +1,1 @@
+"""What releases cost in differential privacy, and the ledger that they are charged to."""
