@@ -71,7 +71,8 @@ class Job:
     def _write_rows(
         self, release: ChunkedRelease, writer: Writer
     ) -> tuple[Step, list[str], Report | None]:
-        file, unprotected, samples = self.source, [], []
+        file, samples = self.source, []
+        unprotected: list[str] = []
         stride = -(-file.n_rows // min(SAMPLE_ROWS, file._fitting_rows))
         with _each_warning_once():
             for position, piece in enumerate(file._pieces(file.chunk_rows, "Releasing")):
