@@ -1,7 +1,7 @@
 """Optimal, audited protection of statistical tables."""
 
-from privlearn.tables._audit import Audit
-from privlearn.tables._audit_frames import audit
+from privlearn.tables._auditing.findings import Audit
+from privlearn.tables._auditing.published.beside import audit
 from privlearn.tables._compare import compare
 from privlearn.tables._files import (
     Microdata,
@@ -15,13 +15,9 @@ from privlearn.tables._files import (
 )
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
-from privlearn.tables._model.table import Table
-from privlearn.tables._rounding import (
-    CellPerturber,
-    ControlledRounder,
-    PerturbationResult,
-    RoundingResult,
-)
+from privlearn.tables._perturber import CellPerturber
+from privlearn.tables._rounder import ControlledRounder
+from privlearn.tables._rounding_result import PerturbationResult, RoundingResult
 from privlearn.tables._rules import (
     Dominance,
     MinFrequency,
@@ -33,7 +29,8 @@ from privlearn.tables._rules import (
 )
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._suppressor import CellSuppressor
-from privlearn.tables._tabulation import Tabulator
+from privlearn.tables._table import Table
+from privlearn.tables._tabulator import Tabulator
 
 __all__ = [
     "Audit",

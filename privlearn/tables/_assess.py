@@ -14,7 +14,6 @@ from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model.checks import protection_levels
 from privlearn.tables._model.knowledge import implied_floor
 from privlearn.tables._model.numbers import per_cell
-from privlearn.tables._model.table import Table
 from privlearn.tables._rules import (
     DEFAULT_MARGIN,
     Dominance,
@@ -25,8 +24,10 @@ from privlearn.tables._rules import (
     as_rules,
     rule_name,
 )
+from privlearn.tables._table import Table
 
 BY_HAND = "set by hand"
+_SETTINGS = ("rules", "sensitive", "protection", "bounds", "must_publish")
 
 
 def assess(
@@ -94,6 +95,12 @@ def assess(
             levels["upl"] = np.where(values == 0, unit, levels["upl"])
     levels = {name: np.where(marked, level, getattr(table, name)) for name, level in levels.items()}
     return table.replace(sensitive=marked, reasons=reasons, **levels)
+
+
+def assess_as(protector: Any, table: Table, *, hiding: bool) -> Table:
+    """``assess`` by the settings that all protectors share. Only ``hiding`` has default rules."""
+    settings = {name: getattr(protector, name) for name in _SETTINGS}
+    return assess(table, **settings, default_rules=hiding, hiding=hiding)
 
 
 def chosen_rules(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,14 +19,11 @@ from privlearn._core.report import Report
 from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.tables._assess import chosen_rules
+from privlearn.tables._auditing.findings import Audit
+from privlearn.tables._auditing.published.readback import check_release
 from privlearn.tables._memory import Memory
-from privlearn.tables._model.crosstab import as_table
-from privlearn.tables._model.table import Table
-from privlearn.tables._readback import check_release
 from privlearn.tables._rules import rule_name
-
-if TYPE_CHECKING:
-    from privlearn.tables._audit import Audit
+from privlearn.tables._table import Table, as_table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

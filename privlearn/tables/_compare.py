@@ -13,11 +13,11 @@ import pandas as pd
 from privlearn.exceptions import InfeasibleError, PrivacyWarning, TimeLimitError
 from privlearn.tables._assess import chosen_rules
 from privlearn.tables._base import TableMechanism
-from privlearn.tables._model.crosstab import as_table
-from privlearn.tables._model.table import Table
-from privlearn.tables._rounding import CellPerturber, ControlledRounder
+from privlearn.tables._perturber import CellPerturber
+from privlearn.tables._rounder import ControlledRounder
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._suppressor import CellSuppressor
+from privlearn.tables._table import Table, as_table
 
 _COLUMNS = {
     "status": "string",

@@ -5,15 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Iterable
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from privlearn.exceptions import DataError
-from privlearn.tables._model.table import Table
-
-if TYPE_CHECKING:
-    from privlearn.tables._base import TableResult
+from privlearn.tables._table import Table
 
 REMEMBERED = 16
 
@@ -76,7 +73,7 @@ class Memory:
         return result
 
 
-def _figures(result: TableResult) -> bytes:
+def _figures(result: Any) -> bytes:
     """A digest of what a release shows."""
     shown = result.table.shown
     return _digest(side[shown] for side in result._stated())

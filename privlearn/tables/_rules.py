@@ -14,7 +14,7 @@ from privlearn._core.arrays import Floats, Mask
 from privlearn._core.registry import Registry
 from privlearn._core.validation import check_choice, check_integer, check_number, listing
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
-from privlearn.tables._model.table import Table
+from privlearn.tables._table import Table
 
 Rule = Callable[[Table], Any]
 Verdict = tuple[Mask, Floats, Floats]

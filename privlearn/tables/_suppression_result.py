@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.report import Figure, Report
 from privlearn._core.validation import counted
-from privlearn.tables._audit import LIMITS
+from privlearn.tables._auditing.findings import LIMITS
 from privlearn.tables._base import TableResult
-from privlearn.tables._groups import group_disclosure
 from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._rules import MinFrequency
+from privlearn.tables._table import Table
 
+_NAMED = 3
 _OPTIMAL_PATTERN = (
     "An attacker who reruns the method on each table that fits the release can rule out those "
     "that give another pattern, and so narrow some cells further, at times to their value."
@@ -169,7 +171,7 @@ class SuppressionResult(TableResult):
     def _cautions(self) -> list[str]:
         """What the user must act on for the guarantee to hold."""
         withheld = self.suppressed & self.table.omitted
-        groups = group_disclosure(self.table, ~self.suppressed)
+        groups = _group_disclosure(self.table, ~self.suppressed)
         if not withheld.any():
             return groups
         return [
@@ -194,6 +196,33 @@ class SuppressionResult(TableResult):
                     f"No rule covers the {counted(small.sum(), 'count')} of 1 to 4 shown."
                 )
         return remarks
+
+
+def _group_disclosure(table: Table, exact: np.ndarray) -> list[str]:
+    """One sentence on the groups of which the ``exact`` empty cells tell a category, or none.
+
+    Every row and column counts. A group that crosses two or more variables counts only if it is
+    not sensitive itself: in a sparse table, nearly every group of one or two is in one category.
+    """
+    if table.counts is None:
+        return []
+    sums = table.matrix[np.diff(sparse.csr_array(table.matrix < 0).indptr) == 1]
+    parts, totals = sparse.csr_array(sums > 0), sparse.csr_array(sums < 0).indices
+    empty, sizes = empty_cells(table), np.diff(parts.indptr)
+    seen_empty = parts @ (empty & exact & table.shown).astype(np.int64)
+    whole_line = np.bincount(parts.indices, minlength=len(table))[totals] <= 1
+    lone = (sizes > 1) & (seen_empty == sizes - 1) & ~empty[totals]
+    members = parts[lone & (whole_line | ~table.sensitive[totals])].indices
+    cells = np.unique(members[~empty[members] & table.shown[members]])
+    if not cells.size:
+        return []
+    named = ", ".join(map(repr, table.labels[cells[:_NAMED]].tolist()))
+    more = f" and {cells.size - _NAMED:,} more" if cells.size > _NAMED else ""
+    return [
+        f"Group disclosure: {counted(cells.size, 'cell holds', 'cells hold')} a whole row or "
+        f"column: {named}{more}. The zeros beside such a cell tell the category of every member, "
+        "however many they are. If that category is confidential, merge it with another."
+    ]
 
 
 def _spell(value: float) -> str:

@@ -13,18 +13,22 @@ from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import InfeasibleError, PrivacyWarning, TimeLimitError
-from privlearn.tables._assess import assess, weigh
-from privlearn.tables._audit import audit_release, bounds_of_pattern
+from privlearn.tables._assess import assess_as, weigh
 from privlearn.tables._auditing import audit_bounds
+from privlearn.tables._auditing.findings import audit_release, bounds_of_pattern
+from privlearn.tables._auditing.published.entries import span_of
+from privlearn.tables._auditing.published.markers import (
+    SECONDARY_MARKER,
+    check_own_markers,
+    choose_bearers,
+)
+from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, check_search_settings
-from privlearn.tables._entries import span_of
-from privlearn.tables._markers import SECONDARY_MARKER, check_own_markers, choose_bearers
 from privlearn.tables._model.layout import is_whole
-from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._readback import stated_in_labels
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
+from privlearn.tables._table import Table
 
 
 class CellSuppressor(TableMechanism[SuppressionResult]):
@@ -133,14 +137,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         if self.grid is not None:
             check_number("grid", self.grid, above=0)
         check_own_markers(self.marker, self.secondary_marker)
-        assessed = assess(
-            table,
-            rules=self.rules,
-            sensitive=self.sensitive,
-            protection=self.protection,
-            bounds=self.bounds,
-            must_publish=self.must_publish,
-        )
+        assessed = assess_as(self, table, hiding=True)
         return weigh(assessed, self.cost)
 
     def _solve(self, table: Table) -> SuppressionResult:

@@ -15,7 +15,7 @@ from privlearn.exceptions import (
     SizeLimitError,
 )
 from privlearn.tables import CellSuppressor, ControlledRounder, Hierarchy, Tabulator, audit
-from privlearn.tables._model.provenance import recall_table
+from privlearn.tables._linking.provenance import recall_table
 
 
 class Pieces:
@@ -192,7 +192,7 @@ def test_bands_are_sorted_by_number(codes):
 def test_a_table_of_many_variables_is_not_read_back_and_a_vast_one_is_not_built(monkeypatch):
     rng = np.random.default_rng(0)
     records = pd.DataFrame(rng.integers(0, 6, (30_000, 12)), columns=list("abcdefghijkl"))
-    monkeypatch.setattr("privlearn.tables._tabulation.estimator.as_table", None)
+    monkeypatch.setattr("privlearn.tables._tabulator.as_table", None)
     frame = Tabulator(list("abcd"), "e").transform(records)
     assert len(recall_table(frame)) == frame.size == 7**5
     frame.iloc[0, 0] += 1

@@ -11,13 +11,13 @@ import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
 from privlearn._core.arrays import Ints
+from privlearn._core.text import SETTINGS, PathLike, TextFile
 from privlearn._core.validation import counted
 from privlearn.exceptions import ParameterError, PrivacyWarning
 from privlearn.tables._files.numerals import Numerals
-from privlearn.tables._files.source import SETTINGS, PathLike, Source
 from privlearn.tables._model.hierarchy import find_codes
 from privlearn.tables._model.knowledge import empty_cells, implied_floor
-from privlearn.tables._model.table import Table
+from privlearn.tables._table import Table
 
 # The number of arguments of each action.
 _ACTIONS = {"S": 0, "U": 0, "P": 0, "M": 0, "ML": 0, "C": 1, "W": 1, "PL": 2, "AB": 2}
@@ -56,7 +56,7 @@ def read_apriori(
         raise ParameterError("read_apriori needs a Table. Make one with Table.from_frame.")
     if separator is not None and not (isinstance(separator, str) and len(separator) == 1):
         raise ParameterError("separator must be one character, such as ';'.")
-    source, width = Source(path, SETTINGS), table.labels.nlevels
+    source, width = TextFile(path, SETTINGS), table.labels.nlevels
     rows = list(source.rows(separator or source.separator(",", partial(_has_action, width))))
     if not rows:
         warnings.warn(
@@ -102,7 +102,7 @@ def _has_action(width: int, fields: list[str]) -> bool:
 
 
 def _settings(
-    source: Source, rows: list[tuple[int, list[str]]], width: int
+    source: TextFile, rows: list[tuple[int, list[str]]], width: int
 ) -> Iterator[tuple[int, str, list[float]]]:
     numerals = Numerals(source)
     for line, fields in rows:
@@ -124,7 +124,7 @@ def _settings(
     numerals.finish()
 
 
-def _locate(source: Source, labels: pd.Index, rows: list[tuple[int, list[str]]]) -> Ints:
+def _locate(source: TextFile, labels: pd.Index, rows: list[tuple[int, list[str]]]) -> Ints:
     """Each row's cell. An empty code, or "Total", is a variable's first code: its total."""
     if isinstance(labels, pd.MultiIndex):
         levels, known = list(labels.levels), [np.asarray(c, np.int64) for c in labels.codes]

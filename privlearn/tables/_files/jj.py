@@ -14,13 +14,13 @@ from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import sums_agree
+from privlearn._core.text import DATA, PathLike, TextFile
 from privlearn._core.validation import check_choice
 from privlearn.exceptions import DataError, PrivacyWarning, SizeLimitError
 from privlearn.tables._files.numerals import Numerals, whole
-from privlearn.tables._files.source import DATA, PathLike, Source
 from privlearn.tables._model.axis import MAX_CELLS
 from privlearn.tables._model.numbers import decimals_of
-from privlearn.tables._model.table import Table
+from privlearn.tables._table import Table
 
 MAX_EQUATIONS = 10_000_000
 MAX_TERMS = 50_000_000
@@ -64,7 +64,7 @@ def read_jj(path: PathLike, *, kind: str = "magnitude") -> Table:
 def parse_jj(path: PathLike, kind: str = "magnitude") -> tuple[Table, Mask]:
     """The table in a JJ file, and the cells that the file marks as hidden."""
     check_choice("kind", kind, ("magnitude", "count"))
-    reader = _Reader(Source(path, _LIMITS))
+    reader = _Reader(TextFile(path, _LIMITS))
     numbers, status, lines = reader.cells()
     values, weights, lower, upper, *levels = numbers.T
     matrix, rhs = reader.equations(values, rounded=kind != "count")
@@ -98,7 +98,7 @@ def parse_jj(path: PathLike, kind: str = "magnitude") -> tuple[Table, Mask]:
     return table, np.isin(status, ["u", "m", "x"])
 
 
-def _usable(source: Source, lines: Ints, side: str, bound: Floats, broken: Mask) -> Floats:
+def _usable(source: TextFile, lines: Ints, side: str, bound: Floats, broken: Mask) -> Floats:
     """sdcTable gives a table of magnitudes the bounds of its counts. Such a bound is dropped."""
     if not broken.any():
         return bound
@@ -124,7 +124,7 @@ def _within_rounding(matrix: sparse.csr_array, values: Floats, rhs: Floats) -> b
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: TextFile) -> None:
         self.source = source
         self._lines = source.lines()
         self._line = 0

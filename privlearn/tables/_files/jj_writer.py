@@ -12,13 +12,13 @@ import numpy as np
 
 from privlearn._core.arrays import Mask
 from privlearn._core.files import atomic_path
+from privlearn._core.text import PathLike
 from privlearn._core.validation import check_choice
 from privlearn.exceptions import DataError, PrivacyWarning
 from privlearn.tables._assess import assess
 from privlearn.tables._base import TableResult
-from privlearn.tables._files.source import PathLike
-from privlearn.tables._model.crosstab import as_table
 from privlearn.tables._problem import Problem
+from privlearn.tables._table import as_table
 
 
 def write_jj(table: Any, path: PathLike, *, rules: Any = None, dialect: str = "tauargus") -> None:

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from privlearn._core.text import DATA, PathLike, TextFile
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import ParameterError, PrivacyWarning, SizeLimitError
 from privlearn.tables._files.hrc import read_code_list
 from privlearn.tables._files.numerals import Numerals
 from privlearn.tables._files.rda import Metadata, Variable
 from privlearn.tables._files.records import delimited, fixed_width, missing_codes
-from privlearn.tables._files.source import DATA, PathLike, Source
 from privlearn.tables._model.hierarchy import MISSING, Hierarchy
-from privlearn.tables._model.table import Table
-from privlearn.tables._tabulation import Tabulator
+from privlearn.tables._table import Table
+from privlearn.tables._tabulator import Tabulator
 
 MAX_FIELDS = 200_000_000
 
@@ -97,7 +97,7 @@ def read_argus_microdata(
         Past 1 GiB, 20 million records or 200 million fields.
     """
     rda = Metadata(metadata, hierarchies)
-    data = Source(path, DATA)
+    data = TextFile(path, DATA)
     weight, holding = rda.tagged("WEIGHT"), rda.tagged("HOLDING")
     chosen = _choose(rda, columns, [weight, holding])
     if (data.most_lines - 1) * len(chosen) > MAX_FIELDS:
@@ -198,7 +198,7 @@ class _Codes:
         code, line = next(reversed(self._seen.items()))
         return line == last_line and len(self._seen) > 1 and code.lower() in _TOTALS
 
-    def hierarchy(self, rda: Metadata, data: Source) -> Hierarchy:
+    def hierarchy(self, rda: Metadata, data: TextFile) -> Hierarchy:
         tree = rda.hierarchy(self._variable, self._seen, [self._absent], data)
         is_leaf = tree.is_leaf[tree.positions(self._seen)]
         if not is_leaf.all():

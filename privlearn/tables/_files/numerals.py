@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from privlearn.tables._files.source import Source
+from privlearn._core.text import TextFile
 
 _NUMBER = re.compile(r"[+-]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][+-]?[0-9]+)?")
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}")
@@ -17,7 +17,7 @@ class Numerals:
     In a ``described`` file, metadata can declare the decimals, so 1.234 is doubted as 1,234 is.
     """
 
-    def __init__(self, source: Source, *, described: bool = False) -> None:
+    def __init__(self, source: TextFile, *, described: bool = False) -> None:
         self._source = source
         self._doubted = ",." if described else ","
         self._first: dict[str, int] = {}

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from privlearn._core.text import SETTINGS, PathLike, TextFile
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import FileFormatError, PrivacyWarning
 from privlearn.tables._files.hrc import read_hrc, usual_lead
 from privlearn.tables._files.numerals import whole
-from privlearn.tables._files.source import SETTINGS, PathLike, Source
 from privlearn.tables._model.hierarchy import MAX_DEPTH, Hierarchy, by_variable
 
 MAX_VARIABLES = 1000
@@ -61,7 +61,7 @@ class Metadata:
     """The variables and settings of an ``.rda`` file."""
 
     def __init__(self, path: PathLike, hierarchies: Mapping[str, Any] | None = None) -> None:
-        self.source = Source(path, SETTINGS._replace(size=2**20))
+        self.source = TextFile(path, SETTINGS._replace(size=2**20))
         self.settings: dict[str, list[str]] = {}
         self.variables: list[Variable] = []
         for number, line in self.source.lines():
@@ -105,7 +105,7 @@ class Metadata:
         return None
 
     def hierarchy(
-        self, variable: Variable, seen: Mapping[str, int], missing: Iterable[str], data: Source
+        self, variable: Variable, seen: Mapping[str, int], missing: Iterable[str], data: TextFile
     ) -> Hierarchy:
         """The tree of a variable whose codes first occur in ``data`` at the lines ``seen``."""
         total = variable.setting("TOTCODE", "Total").strip()
@@ -143,7 +143,7 @@ class Metadata:
                 )
         return tree
 
-    def _cut(self, variable: Variable, codes: Mapping[str, int], data: Source) -> Hierarchy:
+    def _cut(self, variable: Variable, codes: Mapping[str, int], data: TextFile) -> Hierarchy:
         """A hierarchy whose levels are the first few characters of each code."""
         steps = [whole(word) for word in variable.tags["HIERLEVELS"]]
         ends = [0]
@@ -203,7 +203,7 @@ class Metadata:
             raise self.source.error(number, f"<{tag}> must follow the name of a variable.")
 
 
-def _warn_of_lookalikes(variable: Variable, codes: Mapping[str, int], data: Source) -> None:
+def _warn_of_lookalikes(variable: Variable, codes: Mapping[str, int], data: TextFile) -> None:
     """Without a hierarchy to check codes against, a misspelt one becomes a category of its own."""
     lines: dict[str, int] = {}
     for code, line in codes.items():

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from privlearn._core.text import TextFile, plain_text
 from privlearn._core.validation import counted
 from privlearn.tables._files.numerals import whole
 from privlearn.tables._files.rda import Metadata, Variable
-from privlearn.tables._files.source import Source, plain_text
 
 Records = Iterator[tuple[int, list[str]]]
 
 
-def delimited(data: Source, metadata: Metadata, declared: str) -> Records:
+def delimited(data: TextFile, metadata: Metadata, declared: str) -> Records:
     """Each line's fields. If the first line names the variables, it says where each one is."""
     names = [variable.name.lower() for variable in metadata.variables]
     separator = data.separator(declared, lambda fields: len(fields) >= len(names))
@@ -35,7 +35,7 @@ def delimited(data: Source, metadata: Metadata, declared: str) -> Records:
         yield number, [fields[k] for k in order]
 
 
-def fixed_width(data: Source, metadata: Metadata) -> Records:
+def fixed_width(data: TextFile, metadata: Metadata) -> Records:
     """Each line's fields, without their padding unless it is part of a code's levels."""
     spans = [_span(metadata, variable) for variable in metadata.variables]
     pairs = list(zip(metadata.variables, spans, strict=True))
@@ -76,7 +76,7 @@ def fixed_width(data: Source, metadata: Metadata) -> Records:
         yield number, fields
 
 
-def _counts_bytes(data: Source, width: int) -> bool:
+def _counts_bytes(data: TextFile, width: int) -> bool:
     """τ-ARGUS counts columns in bytes. A file whose records line up only in letters is read so."""
     if not data.encoding.startswith("utf-8"):
         return False

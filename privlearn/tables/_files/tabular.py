@@ -11,18 +11,18 @@ import numpy as np
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word, sums_agree
+from privlearn._core.text import DATA, PathLike, TextFile
 from privlearn._core.validation import check_choice, listing
 from privlearn.exceptions import ParameterError, SizeLimitError
 from privlearn.tables._files.jj import parse_jj
 from privlearn.tables._files.numerals import Numerals
 from privlearn.tables._files.rda import Metadata, Variable
 from privlearn.tables._files.records import delimited, missing_codes
-from privlearn.tables._files.source import DATA, PathLike, Source
 from privlearn.tables._model.axis import MAX_CELLS, check_size
 from privlearn.tables._model.contributions import Contributions, fewest_contributors
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.numbers import decimals_of, tidy
-from privlearn.tables._model.table import Table
+from privlearn.tables._table import Table
 
 MAX_SPANNING = 16
 MAX_NUMBERS = 200_000_000
@@ -166,7 +166,7 @@ class _Cells:
     """A file's columns in cell order. ``lines`` is 0 for a cell that the file leaves out."""
 
     def __init__(self, path: PathLike, rda: Metadata) -> None:
-        self.rda, self.data = rda, Source(path, DATA._replace(lines=2 * MAX_CELLS))
+        self.rda, self.data = rda, TextFile(path, DATA._replace(lines=2 * MAX_CELLS))
         self._spanning = {k: v for k, v in enumerate(rda.variables) if v.is_code}
         self._numeric = {k: v for k, v in enumerate(rda.variables) if _is_number(v)}
         if len(self._spanning) > MAX_SPANNING:

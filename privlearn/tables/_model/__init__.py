@@ -1,1 +1,1 @@
-"""The one table model, and the ways into and out of it."""
+"""The one table model: variables, cells and their equations, and the frames that show them."""

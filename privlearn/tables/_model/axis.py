@@ -105,6 +105,21 @@ class Axis:
         return np.lexsort(ranks[::-1])
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Cross:
+    """Every combination of the lines of ``axes``, the last fastest.
+
+    In a linked table, ``cells`` has the cell at each.
+    """
+
+    axes: tuple[Axis, ...]
+    cells: Ints | None = None
+
+    @property
+    def variables(self) -> list[tuple[Hashable, Hierarchy]]:
+        return [pair for a in self.axes for pair in zip(a.names, a.hierarchies, strict=True)]
+
+
 def check_size(n_cells: int) -> None:
     if n_cells > MAX_CELLS:
         raise SizeLimitError(

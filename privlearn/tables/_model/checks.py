@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from privlearn._core.arrays import Floats
 from privlearn._core.margins import sums_agree
-from privlearn._core.validation import check_choice
+from privlearn._core.validation import check_choice, counted
 from privlearn.exceptions import DataError, DataTypeError, ParameterError, SizeLimitError
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._model.numbers import distances
 from privlearn.tables._problem import Attacker
-
-if TYPE_CHECKING:
-    from privlearn.tables._model.table import Table
 
 MAX_VALUE = 2.0**53
 MIN_VALUE = 1e-100
@@ -68,18 +65,18 @@ def equation_matrix(matrix: Any, n_cells: int) -> sparse.csr_array:
     return result
 
 
-def check_sums(table: Table) -> None:
+def check_sums(table: Any) -> None:
     size = abs(table.matrix) @ np.abs(table.values)
     wrong = np.flatnonzero(~sums_agree(table.rhs, table.matrix @ table.values, size))
     if wrong.size:
         cells = table.matrix[wrong[:1]].indices
         raise DataError(
-            f"The totals don't add up in {wrong.size} equation(s). The first is number {wrong[0]}, "
-            f"of the cells {table.name_cells(cells)}. Correct the values."
+            f"The totals don't add up in {counted(wrong.size, 'equation')}. The first is number "
+            f"{wrong[0]}, of the cells {table.name_cells(cells)}. Correct the values."
         )
 
 
-def check_attributes(table: Table) -> None:
+def check_attributes(table: Any) -> None:
     check_choice("kind", table.kind, ("count", "magnitude"))
     values = table.values
     negative = (values < 0) & ((table.lower == 0) | (table.kind == "count"))

@@ -8,15 +8,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model.axis import (
     Axis,
     add_up,
-    cell_equations,
-    cell_labels,
     check_size,
     combine,
     make_labels,
@@ -25,30 +22,6 @@ from privlearn.tables._model.checks import cell_values
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.layout import Layout
 from privlearn.tables._model.numbers import decimals_of, tidy
-from privlearn.tables._model.table import Table
-
-
-def spanned_table(values: Floats, layout: Layout, **attributes: Any) -> Table:
-    """The table of ``values`` over the axes of ``layout``."""
-    axes = layout.axes
-    matrix, sizes = cell_equations(axes), [len(axis) for axis in axes]
-    remainders, doubts = np.zeros(sizes, dtype=bool), []
-    for k, axis in enumerate(axes):
-        np.moveaxis(remainders, k, 0)[list(axis.remainders)] = True
-        own = np.arange(axis.equations.shape[0])[::-1] < axis.n_doubtful
-        doubts.append(np.tile(np.repeat(own, math.prod(sizes[k + 1 :])), math.prod(sizes[:k])))
-    doubtful = np.concatenate(doubts)
-    if layout.ties is not None and layout.untied is not None:
-        kept = np.diff(matrix[:, layout.untied].indptr) == 0
-        matrix = sparse.vstack([matrix[kept], layout.ties], format="csr")
-        doubtful = np.r_[doubtful[kept], np.zeros(layout.ties.shape[0], dtype=bool)]
-        remainders.flat[np.setdiff1d(layout.untied, layout.cells)] = True
-    table = Table(values, matrix, labels=cell_labels(axes), **attributes)
-    table._layouts, table._doubtful = {None: layout}, doubtful
-    if remainders.any():  # they are never published, so to hide them loses nothing
-        costs = np.where(remainders.ravel(), 0.0, np.nan)
-        table = table.replace(remainders=remainders.ravel(), costs=costs)
-    return table.replace(reading=layout.reading) if layout.reading else table
 
 
 def crosstab_layout(
@@ -66,7 +39,8 @@ def crosstab_layout(
     return Layout(cells, index, header, (*down, *across), **options)
 
 
-def from_array(values: Any, variables: Mapping[Hashable, Any], attributes: dict[str, Any]) -> Table:
+def cross_array(values: Any, variables: Mapping[Hashable, Any]) -> tuple[Floats, Layout]:
+    """The cells that cross ``variables``, from all of them or the inner ones, and their layout."""
     if not isinstance(variables, Mapping) or not variables:
         raise ParameterError("variables must be a dict of each variable's codes or hierarchy.")
     axes = [
@@ -84,8 +58,7 @@ def from_array(values: Any, variables: Mapping[Hashable, Any], attributes: dict[
             f"got the shape {np.shape(values)}."
         )
     split = max(1, len(axes) - 1)
-    table = spanned_table(flat, crosstab_layout(axes[:split], axes[split:]), **attributes)
-    return table.replace(publish_zeros=attributes.get("lower") is None or table.lower.min() < 0)
+    return flat, crosstab_layout(axes[:split], axes[split:])
 
 
 def _side(axes: Sequence[Axis], margins: bool) -> tuple[Ints, pd.Index]:

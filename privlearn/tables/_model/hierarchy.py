@@ -13,11 +13,12 @@ import pandas as pd
 from privlearn._core.arrays import Ints, Mask
 from privlearn._core.frames import Frame
 from privlearn._core.margins import is_total_word
+from privlearn._core.text import SETTINGS, TextFile
 from privlearn._core.validation import listing, suggestion
 from privlearn.exceptions import ParameterError
+from privlearn.tables._model.hierarchy_files import MAX_DEPTH, read_levels, read_outline
 
 MISSING = "(missing)"
-MAX_DEPTH = 32
 
 
 class Hierarchy:
@@ -101,9 +102,13 @@ class Hierarchy:
         if isinstance(source, Hierarchy):
             return source
         if isinstance(source, (str, os.PathLike)):
-            from privlearn.tables._files.hrc import read_hierarchy
-
-            return read_hierarchy(source)
+            file = TextFile(source, SETTINGS)
+            if not str(source).lower().removesuffix(".gz").endswith((".csv", ".tsv")):
+                return cls(*read_outline(file, "@"))
+            try:
+                return cls.of(read_levels(file))
+            except ParameterError as error:
+                raise file.error(None, str(error)) from None
         if isinstance(source, (Mapping, pd.Series)):
             links = _dict_links(dict(source.items()), None)
         elif hasattr(source, "columns"):

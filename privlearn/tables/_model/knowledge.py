@@ -11,13 +11,13 @@ from scipy.sparse.csgraph import connected_components
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.validation import check_choice
 from privlearn.tables._model.shares import own_parts
-from privlearn.tables._model.table import Table
+from privlearn.tables._model.table import BaseTable
 from privlearn.tables._problem import Attacker, AttackerKind, Attackers, Problem
 
 SOLE_CONTRIBUTOR = "sole contributor"
 
 
-def to_problem(table: Table, singletons: bool | str, hiding: bool) -> Problem:
+def to_problem(table: BaseTable, singletons: bool | str, hiding: bool) -> Problem:
     check_choice("singletons", singletons, (True, False, "exact"))
     lpl, upl, spl = (
         np.where(table.sensitive, np.nan_to_num(level), 0.0)
@@ -47,19 +47,19 @@ def to_problem(table: Table, singletons: bool | str, hiding: bool) -> Problem:
     return replace(problem, attackers=attackers)
 
 
-def empty_cells(table: Table) -> Mask:
+def empty_cells(table: BaseTable) -> Mask:
     counts = table.counts
     return (table.values == 0) & (True if counts is None else counts == 0)
 
 
-def public_floor(table: Table) -> Floats:
+def public_floor(table: BaseTable) -> Floats:
     """The least that a hidden cell can be. Where zeros are always shown, a count is at least 1."""
     if table.publish_zeros and table.kind == "count":
         return np.maximum(table.lower, np.minimum(table.values, 1.0))
     return table.lower.copy()
 
 
-def implied_floor(table: Table) -> Floats:
+def implied_floor(table: BaseTable) -> Floats:
     """The least that a cell can seem, whatever is hidden, if zeros are shown.
 
     That is 1 for a count, and for a total the number of its parts that are not empty.
@@ -77,7 +77,7 @@ def implied_floor(table: Table) -> Floats:
         floor = raised
 
 
-def _parts_and_totals(table: Table) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _parts_and_totals(table: BaseTable) -> tuple[sparse.csr_array, sparse.csr_array]:
     """The two sides of each equation that has one total."""
     sums = table.matrix[np.diff(sparse.csr_array(table.matrix < 0).indptr) == 1]
     return sums > 0, sums < 0
@@ -95,7 +95,9 @@ def _knowing_the_public(attacker: Attacker, problem: Problem) -> Attacker:
     )
 
 
-def _sole_contributors(table: Table, problem: Problem, alone: Ints, *, exact: bool) -> Attackers:
+def _sole_contributors(
+    table: BaseTable, problem: Problem, alone: Ints, *, exact: bool
+) -> Attackers:
     """One attacker for each contributor who is alone in a cell, and so knows its value."""
     owner = _owners(table, alone)
     values, zero = problem.values, np.zeros(len(table))
@@ -143,7 +145,7 @@ def _knowing(
     return Attackers(starts, cells, values[cells], values[cells], *lists, *modes, (kind,))
 
 
-def _owners(table: Table, alone: Ints) -> Ints:
+def _owners(table: BaseTable, alone: Ints) -> Ints:
     """Number the contributors of the cells ``alone``.
 
     Two cells have the same one if their ids say so, or if one is a total of just the other.

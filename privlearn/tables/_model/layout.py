@@ -16,6 +16,8 @@ from privlearn.exceptions import DataError
 from privlearn.tables._model.axis import Axis
 from privlearn.tables._model.hierarchy import MISSING, is_missing
 
+KIND = "privlearn.kind"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Surround:

@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn.tables._model.table import Table
+from privlearn.tables._model.table import BaseTable
 
 
-def own_parts(table: Table, amounts: Floats, alone: Ints, owner: Ints) -> sparse.csr_array:
+def own_parts(table: BaseTable, amounts: Floats, alone: Ints, owner: Ints) -> sparse.csr_array:
     """For each contributor and cell, the ``amounts`` in it of the cells where they are alone.
 
     A share passes up to every total. Where zeros are shown it also passes down to a total's only

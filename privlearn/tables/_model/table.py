@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Hashable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -15,12 +16,13 @@ from privlearn._core.validation import check_choice, listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model import checks
 from privlearn.tables._model import labels as labelling
+from privlearn.tables._model.axis import Cross, cell_equations, cell_labels
 from privlearn.tables._model.contributions import Contributions
-from privlearn.tables._model.layout import Layout
+from privlearn.tables._model.hierarchy import Hierarchy
+from privlearn.tables._model.layout import KIND, Layout
 from privlearn.tables._model.numbers import decimals_of, distances, per_cell
-from privlearn.tables._problem import Attacker, Problem
+from privlearn.tables._problem import Attacker
 
-KIND = "privlearn.kind"
 _ARRAYS: dict[str, tuple[Any, type]] = {
     "lower": (0.0, float),
     "upper": (np.inf, float),
@@ -37,42 +39,8 @@ _ARRAYS: dict[str, tuple[Any, type]] = {
 _OTHERS = ("weights", "attackers", "contributions", "kind", "assessed", "publish_zeros", "reading")
 
 
-class Table:
-    """Cells tied by equations, ``matrix @ values == rhs``, and what is known about each.
-
-    Crosstabs, hierarchies, linked tables and JJ files all become a ``Table``. Most come from
-    ``Tabulator``, ``Table.from_frame`` or ``read_jj``. A table holds confidential values and never
-    changes: its ``with_`` methods return a copy. Arrays are in the order of ``labels``, and one
-    number may stand for all cells.
-
-    Parameters
-    ----------
-    values : array of shape (n_cells,)
-    matrix : sparse or dense array of shape (n_equations, n_cells)
-    rhs : array, default=0
-    labels : pandas.Index or sequence, optional
-        By default the cells are numbered from 0.
-    lower, upper : arrays, default=0 and infinity
-        What the public knows of each cell beforehand.
-    weights : array, optional
-        The loss from hiding each cell. They replace an estimator's default ``cost``.
-    sensitive : boolean array, optional
-        With it, no default rule applies to this table.
-    lpl, upl, spl : arrays, optional
-        Lower, upper and sliding protection levels, as distances. NaN leaves one to the rules.
-    must_publish : boolean array, optional
-    attackers : sequence of Attacker
-    contributions : Contributions, optional
-    kind : {"magnitude", "count"}, default="magnitude"
-        In a table of counts, each value is its own number of contributors.
-
-    Attributes
-    ----------
-    values, matrix, rhs, labels, lower, upper, weights, sensitive, lpl, upl, spl, must_publish
-        As given, and read-only. The rules fill in ``sensitive`` and the levels of a result's table.
-    reading : tuple of str
-        How the input was understood, in sentences that hold no cell's value.
-    """
+class BaseTable:
+    """What a ``Table`` holds and can change. That class adds the ways to make one."""
 
     lower: Floats
     upper: Floats
@@ -116,6 +84,7 @@ class Table:
         self.matrix: sparse.csr_array = checks.equation_matrix(matrix, len(self))
         self.rhs: Floats = per_cell("rhs", rhs, self.matrix.shape[0], 0.0)
         self.labels: pd.Index = labelling.as_labels(labels, len(self))
+        self._crosses: tuple[Cross, ...] = ()
         self._layouts: dict[Hashable, Layout] = {}
         self._container: type | None = None  # list or dict, for linked tables
         self._doubtful: Mask = np.zeros(self.matrix.shape[0], dtype=bool)  # equations of chance?
@@ -135,78 +104,41 @@ class Table:
             reading=(),
         )
 
-    @staticmethod
-    def from_frame(
-        crosstab: Any,
-        *,
-        margins_name: Any = None,
-        hierarchies: Mapping[Hashable, Any] | None = None,
-        kind: str | None = None,
-        signed: bool = False,
-        roles: Mapping[Hashable, str] | None = None,
-    ) -> Table:
-        """Make a table from a crosstab, with or without totals and subtotals.
+    @classmethod
+    def _spanning(cls, values: Floats, layout: Layout, **attributes: Any) -> Self:
+        """The table of ``values`` over the axes of ``layout``."""
+        axes = layout.axes
+        matrix, sizes = cell_equations(axes), [len(axis) for axis in axes]
+        remainders, doubts = np.zeros(sizes, dtype=bool), []
+        for k, axis in enumerate(axes):
+            np.moveaxis(remainders, k, 0)[list(axis.remainders)] = True
+            own = np.arange(axis.equations.shape[0])[::-1] < axis.n_doubtful
+            doubts.append(np.tile(np.repeat(own, math.prod(sizes[k + 1 :])), math.prod(sizes[:k])))
+        doubtful = np.concatenate(doubts)
+        if layout.ties is not None and layout.untied is not None:
+            kept = np.diff(matrix[:, layout.untied].indptr) == 0
+            matrix = sparse.vstack([matrix[kept], layout.ties], format="csr")
+            doubtful = np.r_[doubtful[kept], np.zeros(layout.ties.shape[0], dtype=bool)]
+            remainders.flat[np.setdiff1d(layout.untied, layout.cells)] = True
+        table = cls(values, matrix, labels=cell_labels(axes), **attributes)
+        table._crosses, table._layouts, table._doubtful = (Cross(axes),), {None: layout}, doubtful
+        if remainders.any():  # they are never published, so to hide them loses nothing
+            costs = np.where(remainders.ravel(), 0.0, np.nan)
+            table = table.replace(remainders=remainders.ravel(), costs=costs)
+        return table.replace(reading=layout.reading) if layout.reading else table
 
-        Parameters
-        ----------
-        crosstab : frame, Series or array
-            Each level of a MultiIndex is a variable. A frame without an index has its row labels
-            in its leading text columns.
-        margins_name : hashable, None or False
-            The label of the totals. None recognises them, and False says that there are none.
-        hierarchies : dict, optional
-            ``{variable: hierarchy}``, in any form that ``Hierarchy.of`` takes.
-        kind : {"count", "magnitude"}, optional
-            By default whole numbers are counts.
-        signed : bool, default=False
-            Admit negative values. The attacker then knows no lower bound.
-        roles : dict, optional
-            ``{column: role}``. A "count" holds cells of the table, whatever it looks like; a
-            "label" is part of the row label, and is published as it is; "drop" leaves it out;
-            "part of X" makes it a numerator of the column X. A column that looks like a
-            percentage, rate, mean, year or denominator is refused without a role.
-        """
-        from privlearn.tables._model.crosstab import read_crosstab
+    @property
+    def variables(self) -> dict[Hashable, Hierarchy]:
+        """Each variable's codes, by name. A table of plain cells has none."""
+        trees: dict[Hashable, Hierarchy] = {}
+        for name, tree in (pair for cross in self._crosses for pair in cross.variables):
+            trees[name] = max(trees.get(name, tree), tree, key=lambda own: len(own.codes))
+        return trees
 
-        return read_crosstab(crosstab, margins_name, hierarchies, kind, signed, roles)
-
-    @staticmethod
-    def from_array(values: Any, variables: Mapping[Hashable, Any], **attributes: Any) -> Table:
-        """Make the table that crosses ``variables``, with every total and subtotal.
-
-        Cells run through each variable's codes depth first from its total, the last variable
-        fastest, so cell 0 is the grand total.
-
-        Parameters
-        ----------
-        values : array
-            The inner cells, with one axis for each variable; or all cells, in cell order.
-        variables : dict
-            ``{name: codes or hierarchy}``, in any form that ``Hierarchy.of`` takes.
-        **attributes
-            Further arguments of ``Table``.
-        """
-        from privlearn.tables._model.grid import from_array
-
-        return from_array(values, variables, attributes)
-
-    @staticmethod
-    def link(tables: Sequence[Any] | Mapping[Hashable, Any], *, nested_in: Any = None) -> Table:
-        """Join tables of one population, so that they are protected together.
-
-        Cells are shared where their codes agree in variables of the same name, and every other
-        variable is at its total. Frames come back as a list or dict, like ``tables``.
-
-        Parameters
-        ----------
-        nested_in : dict, optional
-            ``{variable: {code: coarser code}}`` for each variable that is nested in a variable of
-            another table; ``{}`` says that none is. By default nesting is found from the records or
-            the figures.
-        """
-        from privlearn.tables._model.linking import link
-
-        return link(tables, nested_in=nested_in)
+    @property
+    def margins(self) -> list[tuple[Hashable, ...]]:
+        """The sets of variables that the table crosses. It holds all totals of each as well."""
+        return [tuple(name for name, _ in cross.variables) for cross in self._crosses]
 
     def __len__(self) -> int:
         return len(self.values)
@@ -365,20 +297,6 @@ class Table:
         known = (self.values[at] - reach, self.values[at] + reach)
         attacker = Attacker(at, *known, aimed, name=name, **levels)
         return self.replace(attackers=(*self.attackers, attacker))
-
-    def to_problem(self, *, singletons: bool | str = True, hiding: bool = True) -> Problem:
-        """The table as the arrays that solvers take. No rule is applied here.
-
-        Parameters
-        ----------
-        singletons : bool or "exact", default=True
-            Add every sole contributor as an attacker; see ``CellSuppressor``.
-        hiding : bool, default=True
-            Add what an attacker learns from zeros being shown, which holds for suppression only.
-        """
-        from privlearn.tables._model.knowledge import to_problem
-
-        return to_problem(self, singletons, hiding)
 
     def to_frame(
         self, values: Any = None, *, hidden: Mask | None = None, backend: str | None = None

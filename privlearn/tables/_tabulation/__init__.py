@@ -1,5 +1,1 @@
-"""From records to a table."""
-
-from privlearn.tables._tabulation.estimator import Tabulator
-
-__all__ = ["Tabulator"]
+"""From records to the cells of a table."""

@@ -21,8 +21,8 @@ from privlearn.tables._tabulation.tally import (
     TOTAL,
     WEIGHT,
     WEIGHTED_SIZE,
-    Recipe,
     Tally,
+    TallyPlan,
     group_rows,
     sum_rows,
 )
@@ -89,7 +89,7 @@ def _count_lines(inner: Ints, trees: Sequence[Hierarchy], most: int) -> float:
 
 
 def cell_contents(
-    tally: Tally, recipe: Recipe, axes: Sequence[Axis], lines: Sequence[Ints]
+    tally: Tally, recipe: TallyPlan, axes: Sequence[Axis], lines: Sequence[Ints]
 ) -> tuple[Floats, Contributions | None, Floats]:
     """Every cell's value, its contributors, and the least that attackers take it to be.
 

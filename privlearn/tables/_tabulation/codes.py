@@ -15,7 +15,7 @@ from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.hierarchy import MISSING, Hierarchy, is_missing, total_label
-from privlearn.tables._tabulation.tally import Recipe, Tally, group_rows
+from privlearn.tables._tabulation.tally import Tally, TallyPlan, group_rows
 
 _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212])?\d+(?:[,\xa0\u202f ]\d{3}(?!\d))*(?:\.\d+)?")
 _BELOW = re.compile(
@@ -27,7 +27,7 @@ _BETWEEN = re.compile(r"[-\u2013\u2014]|\b(?:to|bis|à)\b")
 
 def classify(
     tally: Tally,
-    recipe: Recipe,
+    recipe: TallyPlan,
     hierarchies: Mapping[Hashable, Any],
     categories: Mapping[Hashable, Any],
     margins_name: Hashable,
@@ -156,7 +156,7 @@ def _nested(tally: Tally, levels: list[int]) -> tuple[Hierarchy, Tally]:
     return Hierarchy(parents, parents.values()), replace(tally, keys=keys, codes=every)
 
 
-def _positions(tally: Tally, k: int, tree: Hierarchy, recipe: Recipe) -> Ints:
+def _positions(tally: Tally, k: int, tree: Hierarchy, recipe: TallyPlan) -> Ints:
     at = tree.positions(tally.codes[k])[tally.keys[:, k]]
     faults = {
         "not among its categories or in its hierarchy. Add what is lacking there, with None for a "

@@ -7,8 +7,8 @@ import warnings
 
 from privlearn._core.validation import listing
 from privlearn.exceptions import PrivacyWarning
-from privlearn.tables._model.table import Table
-from privlearn.tables._tabulation.tally import RECORDS, Recipe, Tally
+from privlearn.tables._table import Table
+from privlearn.tables._tabulation.tally import RECORDS, Tally, TallyPlan
 
 _COUNT_NAME = re.compile(
     r"(n|no|nr|num|number|counts?|cnt|freq|frequency|len|obs|nobs|anzahl|aantal|effectif)"
@@ -16,7 +16,7 @@ _COUNT_NAME = re.compile(
 )
 
 
-def describe(table: Table, recipe: Recipe, split: int, margins: bool) -> tuple[str, ...]:
+def describe(table: Table, recipe: TallyPlan, split: int, margins: bool) -> tuple[str, ...]:
     """Sentences for ``Table.reading``."""
     down, across = recipe.variables[:split], recipe.variables[split:]
     by = listing(down) + (f" down and {listing(across)} across" if across else "")
@@ -47,7 +47,7 @@ def describe(table: Table, recipe: Recipe, split: int, margins: bool) -> tuple[s
     return tuple(said)
 
 
-def warn_of_counts(tally: Tally, recipe: Recipe, *, by_name: bool) -> None:
+def warn_of_counts(tally: Tally, recipe: TallyPlan, *, by_name: bool) -> None:
     """Summed as a magnitude, a count of 2 is judged by its rows, and may be published.
 
     ``by_name`` keeps the warning from depending on the data.

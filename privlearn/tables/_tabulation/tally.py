@@ -13,10 +13,10 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
 from privlearn._core.validation import counted
 from privlearn.exceptions import DataError, DataTypeError
+from privlearn.tables._linking.provenance import Provenance, reference
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
-from privlearn.tables._model.provenance import Provenance, reference
 from privlearn.tables._tabulation.largest import Largest, largest_by
 
 RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
@@ -24,7 +24,7 @@ RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TallyPlan:
     """Which columns to tally, by name or position, and how."""
 
     variables: tuple[Any, ...]
@@ -75,7 +75,7 @@ class Tally:
     provenance: Provenance | None = None
 
 
-def tally(data: Any, recipe: Recipe, *, traced: bool = False) -> Tally:
+def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
     frame = Frame.of(data)
 
     def column(key: Any, parameter: str) -> pd.Series:

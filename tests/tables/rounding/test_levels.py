@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from privlearn.exceptions import InfeasibleError, PrivacyWarning
-from privlearn.tables import MinFrequency, PPercent, Tabulator
-from privlearn.tables._rounding import CellPerturber, ControlledRounder
+from privlearn.tables import CellPerturber, ControlledRounder, MinFrequency, PPercent, Tabulator
 
 
 def random_case(known, seed, shape):

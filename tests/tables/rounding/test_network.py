@@ -2,8 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from privlearn.tables import Table
-from privlearn.tables._rounding import ControlledRounder
+from privlearn.tables import ControlledRounder, Table
 from privlearn.tables._solvers.network import find_network
 
 RAGGED = {"N": {"N1": ["a", "b"], "N2": ["c", "d", "e"]}, "S": ["f"], "W": {"W1": ["g", "h"]}}

@@ -6,8 +6,8 @@ import pytest
 from scipy import optimize
 
 from privlearn.exceptions import AuditError, InfeasibleError
-from privlearn.tables import MinFrequency
-from privlearn.tables._rounding import CellPerturber, ControlledRounder, perturber
+from privlearn.tables import CellPerturber, ControlledRounder, MinFrequency
+from privlearn.tables import _perturber as perturber
 
 
 def least_distance(table, base, weights):

@@ -15,8 +15,8 @@ from privlearn.exceptions import (
     PrivacyWarning,
     SizeLimitError,
 )
-from privlearn.tables import MinFrequency, Table, Tabulator
-from privlearn.tables._rounding import CellPerturber, ControlledRounder, rounder
+from privlearn.tables import CellPerturber, ControlledRounder, MinFrequency, Table, Tabulator
+from privlearn.tables import _rounder as rounder
 
 BOTH = [ControlledRounder, CellPerturber]
 

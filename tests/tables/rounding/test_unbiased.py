@@ -7,8 +7,7 @@ from privlearn._core.progress import Deadline
 from privlearn._core.randomness import Stream
 from privlearn._core.report import SEED_CAVEAT
 from privlearn.exceptions import InfeasibleError, ParameterError
-from privlearn.tables import MinFrequency, Table
-from privlearn.tables._rounding import ControlledRounder
+from privlearn.tables import ControlledRounder, MinFrequency, Table
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.network import find_network
 from privlearn.tables._solvers.rounding.grid import rounding_grid

@@ -16,20 +16,31 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.margins import is_total_word
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
-from privlearn.tables._audit import Audit
 from privlearn.tables._auditing import cell_ranges
-from privlearn.tables._entries import Entries, read_cells
-from privlearn.tables._model.crosstab import find_structure, own_hierarchies
-from privlearn.tables._model.grid import spanned_table
+from privlearn.tables._auditing.findings import Audit
+from privlearn.tables._auditing.published.entries import Entries, read_cells
+from privlearn.tables._auditing.published.ratios import constrain, in_cells
+from privlearn.tables._auditing.published.release import (
+    Disclosed,
+    by_key,
+    explain_shares,
+    part_shares,
+    threshold_of,
+)
+from privlearn.tables._auditing.published.shares import (
+    RATIO,
+    Share,
+    explain,
+    is_share_name,
+    sizes_in_labels,
+)
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
-from privlearn.tables._model.table import Table
-from privlearn.tables._ratios import constrain, in_cells
 from privlearn.tables._reading.measures import find_measures, refuse_measures
 from privlearn.tables._reading.sheet import Sheet, open_sheet
-from privlearn.tables._releases import Release, by_key, explain_shares, part_shares, threshold_of
+from privlearn.tables._reading.structure import find_structure, own_hierarchies
 from privlearn.tables._rules import MinFrequency, Rule, rule_name
-from privlearn.tables._shares import RATIO, Share, explain, is_share_name, sizes_in_labels
+from privlearn.tables._table import Table
 
 _RATIO = re.compile("percentage|ratio|rate")
 
@@ -134,13 +145,13 @@ class AloneAuditor:
         sheets: Mapping[Hashable, Sheet],
         entries: Mapping[Hashable, Entries],
         shares: Mapping[Hashable, Sequence[Share]],
-    ) -> tuple[Table, Release]:
+    ) -> tuple[Table, Disclosed]:
         """A table of zeros with the release's equations, and what the release tells of it."""
         trees, tables, within = own_hierarchies(sheets, self.hierarchies), {}, self.within
         for key, one in entries.items():
             exact = np.where((one.lower == one.upper) & (not within), one.lower, np.nan)
             layout, _ = find_structure(sheets[key], exact, self.margins_name, trees[key])
-            tables[key] = spanned_table(np.zeros(np.prod([len(a) for a in layout.axes])), layout)
+            tables[key] = Table._spanning(np.zeros(np.prod([len(a) for a in layout.axes])), layout)
         table = tables[None] if None in tables else Table.link(tables)
         parts, ratios, reading = [], [], list(table.reading)
         for key, one in entries.items():
@@ -152,9 +163,9 @@ class AloneAuditor:
             parts += [(layout.cells, one), *_sizes(table, layout)]
             ratios += [in_cells(each, layout.cells) for each in found]
             reading += notes
-        return table, Release.of(parts, len(table), ratios=ratios, reading=reading)
+        return table, Disclosed.of(parts, len(table), ratios=ratios, reading=reading)
 
-    def _judge_doubts(self, table: Table, release: Release, whole: bool) -> Audit:
+    def _judge_doubts(self, table: Table, release: Disclosed, whole: bool) -> Audit:
         """A sum that may be chance counts, unless no table fits it."""
         if (certain := table.without_doubtful_sums()) is table:
             return self._judge(table, release, whole)
@@ -169,7 +180,7 @@ class AloneAuditor:
             note = "It is safe if those sums do hold by chance. The original would settle that."
         return replace(found, reading=(*found.reading, note))
 
-    def _judge(self, table: Table, release: Release, whole: bool) -> Audit:
+    def _judge(self, table: Table, release: Disclosed, whole: bool) -> Audit:
         lower, upper, n = release.lower, release.upper, len(table)
         hidden = (lower < upper) & table.shown
         at = np.flatnonzero(hidden)
@@ -217,7 +228,7 @@ class AloneAuditor:
         )
 
     def _floors(
-        self, release: Release, hidden: Mask, least: Any, whole: bool
+        self, release: Disclosed, hidden: Mask, least: Any, whole: bool
     ) -> list[tuple[Floats, str]]:
         """What a reader may take hidden cells to be at least, the boldest guess first."""
         natural = -np.inf if (release.upper < 0).any() else 0.0
@@ -239,7 +250,7 @@ class AloneAuditor:
             ]
         return floors
 
-    def _too_small(self, release: Release, low: Floats, high: Floats) -> Mask:
+    def _too_small(self, release: Disclosed, low: Floats, high: Floats) -> Mask:
         """The counts that are shown or proven to break a rule, unless their marker says as much."""
         threshold = threshold_of(self.rules)
         zeros = any(getattr(rule, "zeros", False) for rule in self.rules)

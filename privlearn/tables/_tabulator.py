@@ -18,17 +18,17 @@ from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._base import TableTransformer
-from privlearn.tables._model.axis import cell_equations, cell_labels
-from privlearn.tables._model.crosstab import MARGINS_NAME, as_table
+from privlearn.tables._linking.provenance import recall, remember, remember_table
+from privlearn.tables._model.axis import Cross, cell_equations, cell_labels
 from privlearn.tables._model.grid import crosstab_layout
 from privlearn.tables._model.hierarchy import by_variable
 from privlearn.tables._model.layout import backend_of
-from privlearn.tables._model.provenance import recall, remember, remember_table
-from privlearn.tables._model.table import Table
+from privlearn.tables._reading.structure import MARGINS_NAME
+from privlearn.tables._table import Table, as_table
 from privlearn.tables._tabulation.building import cell_contents, make_axis
 from privlearn.tables._tabulation.codes import classify
 from privlearn.tables._tabulation.reading import describe, warn_of_counts
-from privlearn.tables._tabulation.tally import Recipe, Tally, group_rows, merge, tally
+from privlearn.tables._tabulation.tally import Tally, TallyPlan, group_rows, merge, tally
 
 MAX_READ_BACK = 2_000
 
@@ -183,7 +183,7 @@ class Tabulator(TableTransformer):
         table = self.tabulate(X)
         return table, self._output(table)
 
-    def _recipe(self, frame: Frame) -> tuple[Recipe, int]:
+    def _recipe(self, frame: Frame) -> tuple[TallyPlan, int]:
         """What to tally, and how many of the variables make the rows."""
         for name in ("signed", "dropna", "margins", "distinct"):
             check_choice(name, getattr(self, name), (True, False))
@@ -212,7 +212,7 @@ class Tabulator(TableTransformer):
                     "columns. Their codes become its subtotals."
                 )
             nested_in.append((variable, coarser))
-        recipe = Recipe(
+        recipe = TallyPlan(
             variables,
             **others,
             distinct=self.distinct,
@@ -234,7 +234,7 @@ class Tabulator(TableTransformer):
         if self.distinct and not (self.values is None and self.weight is None):
             raise ParameterError("distinct=True counts contributors. Leave out values and weight.")
 
-    def _build(self, tally: Tally, recipe: Recipe, split: int, backend: str) -> Table:
+    def _build(self, tally: Tally, recipe: TallyPlan, split: int, backend: str) -> Table:
         declared = set(recipe.variables) <= set(self.categories or ())
         if not len(tally.keys) and not declared:
             raise DataError("Every row has a missing code, so dropna=True leaves nothing to count.")
@@ -278,6 +278,7 @@ class Tabulator(TableTransformer):
             kind="count" if counted else "magnitude",
             lower=lower,
         )
+        table._crosses = (Cross(tuple(axes)),)
         table._layouts = {None: replace(layout, floating=tally.decimals != 0)}
         table = table.replace(publish_zeros=True)
         remember(axes[0], tally.provenance)
@@ -290,10 +291,10 @@ class Tabulator(TableTransformer):
         declared = set(table.labels.names) <= set(self.categories or ())
         slow_to_read = table.labels.nlevels > 3 and len(table) > MAX_READ_BACK
         frame = table.to_frame()
-        remember(frame, recall(table._layouts[None].axes[0]))
+        remember(frame, recall(table._crosses[0].axes[0]))
         if isinstance(frame, pd.DataFrame):
             frame.attrs[LABELS] = "declared" if declared else "observed"
-            total = table._layouts[None].axes[0].hierarchies[0].total
+            total = table._crosses[0].axes[0].hierarchies[0].total
             frame.attrs[TOTALS] = total if self.margins else False
             if self.margins and total != "All":
                 frame.attrs[MARGINS_NAME] = total
@@ -304,7 +305,7 @@ class Tabulator(TableTransformer):
         return frame if _reads_back(frame, table) else table
 
 
-def _tally_chunk(recipe: Recipe, frame: Any, position: int) -> Tally:
+def _tally_chunk(recipe: TallyPlan, frame: Any, position: int) -> Tally:
     return tally(frame, recipe)
 
 

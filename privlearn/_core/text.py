@@ -42,7 +42,7 @@ def plain_text(text: str) -> str:
     return unicodedata.normalize("NFC", text.translate(_SPACES))
 
 
-class Source:
+class TextFile:
     """A plain or gzipped file in UTF-8, UTF-16 or Windows-1252.
 
     Attributes

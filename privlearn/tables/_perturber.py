@@ -7,15 +7,15 @@ from typing import Any
 
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import InfeasibleError, TimeLimitError
-from privlearn.tables._model.table import Table
-from privlearn.tables._rounding.results import PerturbationResult
-from privlearn.tables._rounding.shell import BaseMechanism
+from privlearn.tables._rounding_base import BaseRounder
+from privlearn.tables._rounding_result import PerturbationResult
 from privlearn.tables._solvers.limit import running
 from privlearn.tables._solvers.rounding.grid import perturbation_grid
 from privlearn.tables._solvers.rounding.perturb import perturb
+from privlearn.tables._table import Table
 
 
-class CellPerturber(BaseMechanism[PerturbationResult]):
+class CellPerturber(BaseRounder[PerturbationResult]):
     """Move every cell towards its nearest multiple of the base, as far as the sums allow.
 
     It minimizes ``sum(weight * abs(released - nearest multiple))`` over all cells and totals, such

@@ -14,21 +14,21 @@ from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word
 from privlearn._core.validation import listing
 from privlearn.exceptions import DataError
-from privlearn.tables._audit import Audit, audit_release
-from privlearn.tables._entries import Entries, Span, span_of
+from privlearn.tables._auditing.findings import Audit, audit_release
+from privlearn.tables._auditing.published.entries import Entries, Span, span_of
+from privlearn.tables._auditing.published.ratios import constrain
+from privlearn.tables._auditing.published.shares import Ratios, Share, explain, split_shares
 from privlearn.tables._model.axis import Axis
-from privlearn.tables._model.crosstab import is_several
 from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._ratios import constrain
+from privlearn.tables._reading.crosstab import is_several
 from privlearn.tables._reading.sheet import Sheet
 from privlearn.tables._rules import MinFrequency, Rule
-from privlearn.tables._shares import Ratios, Share, explain, split_shares
+from privlearn.tables._table import Table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Release:
+class Disclosed:
     """What the frames tell, in cell order: bounds, each cell's marker or None, and ratios.
 
     ``given`` are the cells that have a place in a frame.
@@ -42,7 +42,7 @@ class Release:
     reading: Sequence[str] = ()
 
     @classmethod
-    def of(cls, parts: Sequence[tuple[Ints, Entries]], n: int, **more: Any) -> Release:
+    def of(cls, parts: Sequence[tuple[Ints, Entries]], n: int, **more: Any) -> Disclosed:
         """A cell that stands in several frames is known from all of them."""
         lower, upper, given = np.full(n, -np.inf), np.full(n, np.inf), np.zeros(n, dtype=bool)
         markers = np.full(n, None, dtype=object)

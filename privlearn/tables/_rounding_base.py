@@ -12,19 +12,19 @@ from privlearn._core.arrays import Floats
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_number
 from privlearn.exceptions import AuditError, DataError, InfeasibleError, TimeLimitError
-from privlearn.tables._assess import assess, weigh
-from privlearn.tables._audit import audit_release
+from privlearn.tables._assess import assess_as, weigh
+from privlearn.tables._auditing.findings import audit_release
+from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, TableResult, check_search_settings
-from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._readback import stated_in_labels
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
 from privlearn.tables._solvers.rounding.levels import beyond_any_base, smallest_base, unfit
+from privlearn.tables._table import Table
 
 R = TypeVar("R", bound=TableResult)
 
 
-class BaseMechanism(TableMechanism[R]):
+class BaseRounder(TableMechanism[R]):
     """A mechanism that changes every cell by an amount measured in bases."""
 
     base: float
@@ -49,16 +49,7 @@ class BaseMechanism(TableMechanism[R]):
                 "figures would contradict and help to undo. Take 'n=' out of the labels, and show "
                 "those totals as a row or column."
             )
-        table = assess(
-            table,
-            rules=self.rules,
-            sensitive=self.sensitive,
-            protection=self.protection,
-            bounds=self.bounds,
-            must_publish=self.must_publish,
-            default_rules=False,
-            hiding=False,
-        )
+        table = assess_as(self, table, hiding=False)
         if self.cost is None:
             return table if table.weights is not None else weigh(table, "count")
         return weigh(table, self.cost)

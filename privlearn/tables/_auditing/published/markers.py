@@ -16,14 +16,14 @@ import numpy as np
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import ParameterError
-from privlearn.tables._audit import bounds_of_pattern
 from privlearn.tables._auditing import audit_bounds
+from privlearn.tables._auditing.findings import bounds_of_pattern
 from privlearn.tables._auditing.moves import Space, tighten
-from privlearn.tables._entries import Span, span_of
+from privlearn.tables._auditing.published.entries import Span, span_of
 from privlearn.tables._model.knowledge import empty_cells, public_floor
 from privlearn.tables._model.layout import is_whole
-from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
+from privlearn.tables._table import Table
 
 SECONDARY_MARKER = "x"
 

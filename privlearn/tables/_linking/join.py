@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -15,13 +15,12 @@ from privlearn._core.arrays import Ints
 from privlearn._core.margins import sums_agree
 from privlearn._core.validation import counted, listing
 from privlearn.exceptions import DataError, ParameterError
-from privlearn.tables._model.axis import Axis, combine, make_labels
+from privlearn.tables._linking.nesting import Part, nested_sums
+from privlearn.tables._linking.provenance import recall
+from privlearn.tables._model.axis import Axis, Cross, combine, make_labels
 from privlearn.tables._model.contributions import Contributions
-from privlearn.tables._model.crosstab import as_table, is_several
 from privlearn.tables._model.hierarchy import Hierarchy, by_variable, find_codes
-from privlearn.tables._model.nesting import Part, nested_sums
-from privlearn.tables._model.provenance import recall
-from privlearn.tables._model.table import Table
+from privlearn.tables._model.table import BaseTable
 from privlearn.tables._problem import Attacker
 
 _STRICTEST = {
@@ -38,19 +37,15 @@ _STRICTEST = {
 }
 
 
-def link(
-    given: Sequence[Any] | Mapping[Hashable, Any],
-    *,
-    nested_in: Any = None,
-    sources: Any = None,
-) -> Table:
-    """The linked table. ``sources`` are the frames that ``given`` was read from, if any."""
-    if not is_several(given):
-        raise ParameterError("Table.link takes a list or dict of crosstabs or Tables.")
-    parts = dict(given if isinstance(given, Mapping) else enumerate(given))
-    keys, tables = list(parts), [as_table(part) for part in parts.values()]
+T = TypeVar("T", bound=BaseTable)
+
+
+def link(kind: type[T], given: Any, tables: Sequence[BaseTable], nested_in: Any = None) -> T:
+    """Join ``tables``, read from the list or dict ``given``, into one of this ``kind``."""
+    sources = dict(given if isinstance(given, Mapping) else enumerate(given))
+    keys = list(sources)
     _check_alike(tables)
-    spans = [table._layouts[None].axes for table in tables]
+    spans = [table._crosses[0].axes for table in tables]
     codes = _shared_codes(spans)
     cell, first, tuples = _identify(spans, codes)
     places = np.split(cell, np.cumsum([len(table) for table in tables])[:-1])
@@ -71,8 +66,7 @@ def link(
     if nested_in is not None:
         given_trees = by_variable(nested_in, list(codes), "nested_in")
         declared = {name: Hierarchy.of(tree) for name, tree in given_trees.items()}
-    frames = sources.values() if isinstance(sources, Mapping) else sources or parts.values()
-    pieces = [_part(*own, codes) for own in zip(spans, places, frames, strict=True)]
+    pieces = [_part(*own, codes) for own in zip(spans, places, sources.values(), strict=True)]
     between, said = nested_sums(pieces, values, declared)
     within = sparse.block_diag([table.matrix for table in tables]) @ merge
     matrix = _distinct_rows(sparse.vstack([within, *between]))
@@ -95,7 +89,7 @@ def link(
     if any(table.weights is not None for table in tables):
         weights = [np.abs(t.values) if t.weights is None else t.weights for t in tables]
         attributes["weights"] = merged(weights, np.fmax)
-    linked = Table(values, matrix, labels=labels, lower=attributes["lower"]).replace(
+    linked = kind(values, matrix, labels=labels, lower=attributes["lower"]).replace(
         **attributes,
         attackers=[
             _moved(attacker, place, len(values))
@@ -108,6 +102,7 @@ def link(
         assessed=all(table.assessed for table in tables),
         publish_zeros=any(table.publish_zeros for table in tables),
     )
+    linked._crosses = tuple(map(Cross, spans, places))
     linked._container = dict if isinstance(given, Mapping) else list
     for key, table, place in zip(keys, tables, places, strict=True):
         layout = table._layouts[None]
@@ -115,8 +110,8 @@ def link(
     return linked
 
 
-def _check_alike(tables: list[Table]) -> None:
-    if any(table._container is not None or not table._layouts for table in tables):
+def _check_alike(tables: Sequence[BaseTable]) -> None:
+    if any(table._container is not None or not table._crosses for table in tables):
         raise ParameterError(
             "Only tables with named variables can be linked, and all in one call. A table of "
             "plain cells, or one that is linked already, cannot."
@@ -243,7 +238,7 @@ def _moved(attacker: Attacker, place: Ints, n_cells: int) -> Attacker:
     return replace(attacker, cells=place[attacker.cells], targets=targets, **levels)
 
 
-def _contributions(tables: list[Table], first: Ints) -> Contributions | None:
+def _contributions(tables: Sequence[BaseTable], first: Ints) -> Contributions | None:
     known = [table.contributions for table in tables if table.contributions is not None]
     if not known:
         return None

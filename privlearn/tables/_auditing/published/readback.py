@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from privlearn._core.arrays import Ints, Mask
 from privlearn.exceptions import AuditError, DataError
-from privlearn.tables._audit import audit_release
-from privlearn.tables._entries import read_cells
+from privlearn.tables._auditing.findings import audit_release
+from privlearn.tables._auditing.published.entries import read_cells
+from privlearn.tables._auditing.published.ratios import in_cells
+from privlearn.tables._auditing.published.release import audit_with_ratios, by_key
+from privlearn.tables._auditing.published.shares import (
+    Ratios,
+    explain,
+    is_share_name,
+    read_share,
+    sizes_in_labels,
+)
 from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._model.table import Table
-from privlearn.tables._ratios import in_cells
 from privlearn.tables._reading.sheet import open_sheet
-from privlearn.tables._releases import audit_with_ratios, by_key
-from privlearn.tables._shares import Ratios, explain, is_share_name, read_share, sizes_in_labels
-
-if TYPE_CHECKING:
-    from privlearn.tables._base import TableResult
+from privlearn.tables._table import Table
 
 
-def check_release(result: TableResult, published: Any) -> None:
-    """Read ``published`` back as a recipient would, and raise unless what it tells is safe.
+def check_release(result: Any, published: Any) -> None:
+    """Read what a ``result`` has ``published`` as a recipient would, and raise unless it is safe.
 
     If it tells no more than the result's audit assumed, that audit stands, so the check takes
     linear time. Otherwise the audit is run again on what was read.

@@ -14,9 +14,9 @@ from scipy.sparse.csgraph import connected_components
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.margins import sums_agree
 from privlearn.exceptions import ParameterError, PrivacyWarning
+from privlearn.tables._linking.partitions import find_partitions
+from privlearn.tables._linking.provenance import Provenance
 from privlearn.tables._model.hierarchy import Hierarchy
-from privlearn.tables._model.partitions import find_partitions
-from privlearn.tables._model.provenance import Provenance
 
 _TOTAL, _NONE = 0, -1
 

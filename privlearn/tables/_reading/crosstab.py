@@ -1,10 +1,10 @@
-"""Making a table of a crosstab: its frame is opened, its layout found, and its cells filled in."""
+"""Reading a crosstab: its frame is opened, its layout found, and its cells filled in."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,54 +12,23 @@ import pandas as pd
 from privlearn._core.arrays import Floats
 from privlearn._core.margins import sums_agree
 from privlearn._core.validation import listing
-from privlearn.exceptions import DataError, ParameterError
+from privlearn.exceptions import DataError
 from privlearn.tables._model.axis import add_up
-from privlearn.tables._model.grid import spanned_table
-from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._model.layout import KIND, Layout, is_whole
 from privlearn.tables._model.numbers import decimals_of, tidy
-from privlearn.tables._model.provenance import recall_table
-from privlearn.tables._model.table import KIND, Table
+from privlearn.tables._model.table import BaseTable
 from privlearn.tables._reading.measures import refuse_measures
 from privlearn.tables._reading.roles import check_roles
 from privlearn.tables._reading.sheet import Sheet, labels_of, numbers_of, open_sheet
-from privlearn.tables._reading.structure import MARGINS_NAME, find_structure, own_hierarchies
-
-__all__ = [
-    "MARGINS_NAME",
-    "as_table",
-    "find_structure",
-    "is_several",
-    "own_hierarchies",
-    "read_crosstab",
-]
+from privlearn.tables._reading.structure import find_structure, own_hierarchies
 
 
-def as_table(
-    data: Any, margins_name: Any = None, hierarchies: Any = None, roles: Any = None
-) -> Table:
-    """A table from a ``Table``, a crosstab, or a list or dict of either, which are linked."""
-    if isinstance(data, Table):
-        for name, given in (("hierarchies", hierarchies), ("roles", roles or None)):
-            if given is not None:
-                raise ParameterError(
-                    f"{name} applies to crosstabs, and a Table has its structure already. Give "
-                    "them to Tabulator or Table.from_frame instead."
-                )
-        return data
-    if not is_several(data):
-        plain = margins_name is None and hierarchies is None and not roles
-        if plain and (made := recall_table(data)) is not None:
-            return made
-        return read_crosstab(data, margins_name, hierarchies, None, False, roles)
-    from privlearn.tables._model.linking import link
+class Crosstab(NamedTuple):
+    """The cells that a frame spans, with the totals that it omits."""
 
-    parts = dict(data if isinstance(data, Mapping) else enumerate(data))
-    frames = {key: part for key, part in parts.items() if not isinstance(part, Table)}
-    roles = check_roles(roles, [side for frame in frames.values() for side in labels_of(frame)])
-    sheets = {key: open_sheet(frame, roles=roles, headings=True) for key, frame in frames.items()}
-    for key, own in own_hierarchies(sheets, hierarchies).items():
-        parts[key] = _table_of(sheets[key], margins_name, own, None, False)
-    return link(parts if isinstance(data, Mapping) else list(parts.values()), sources=data)
+    values: Floats
+    layout: Layout
+    kind: str
 
 
 def is_several(data: Any) -> bool:
@@ -68,21 +37,33 @@ def is_several(data: Any) -> bool:
     return (
         isinstance(parts, (list, tuple))
         and bool(parts)
-        and all(isinstance(part, (Table, pd.Series)) or hasattr(part, "columns") for part in parts)
+        and all(isinstance(one, (BaseTable, pd.Series)) or hasattr(one, "columns") for one in parts)
     )
 
 
 def read_crosstab(
     data: Any, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool, roles: Any
-) -> Table:
+) -> Crosstab:
     roles = check_roles(roles, labels_of(data) if roles else ())
     sheet = open_sheet(data, roles=roles, headings=True)
-    return _table_of(sheet, margins_name, hierarchies, kind, signed)
+    return _read_sheet(sheet, margins_name, hierarchies, kind, signed)
 
 
-def _table_of(
+def read_crosstabs(
+    frames: Mapping[Hashable, Any], margins_name: Any, hierarchies: Any, roles: Any
+) -> dict[Hashable, Crosstab]:
+    """Frames to be linked. ``hierarchies`` and ``roles`` go to those that they concern."""
+    roles = check_roles(roles, [side for frame in frames.values() for side in labels_of(frame)])
+    sheets = {key: open_sheet(frame, roles=roles, headings=True) for key, frame in frames.items()}
+    return {
+        key: _read_sheet(sheets[key], margins_name, own, None, False)
+        for key, own in own_hierarchies(sheets, hierarchies).items()
+    }
+
+
+def _read_sheet(
     sheet: Sheet, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool
-) -> Table:
+) -> Crosstab:
     given = numbers_of(sheet.body)
     magnitudes = signed or (kind or sheet.attrs.get(KIND)) == "magnitude"
     refuse_measures(sheet, given, magnitudes=magnitudes)
@@ -91,9 +72,7 @@ def _table_of(
     floating = any(dtype.kind == "f" for dtype in sheet.body.dtypes)
     told = f"The figures are taken to be {kind}s."
     layout = replace(layout, floating=floating, reading=(*layout.reading, told))
-    values = _all_cells(given, inner, layout)
-    table = spanned_table(values, layout, kind=kind, lower=-np.inf if signed else 0.0)
-    return table.replace(publish_zeros=True)
+    return Crosstab(_all_cells(given, inner, layout), layout, kind)
 
 
 def _all_cells(given: Floats, inner: Any, layout: Layout) -> Floats:

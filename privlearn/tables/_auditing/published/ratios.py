@@ -11,8 +11,8 @@ from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn.tables._auditing import cell_ranges
+from privlearn.tables._auditing.published.shares import Ratios
 from privlearn.tables._problem import Problem
-from privlearn.tables._shares import Ratios
 
 _MOST_TRIED = 100_000
 _ROUNDS = 8

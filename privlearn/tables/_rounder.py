@@ -12,10 +12,9 @@ from privlearn._core.progress import Deadline
 from privlearn._core.randomness import Ticket, check_seed
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
-from privlearn.tables._model.table import Table
 from privlearn.tables._problem import Problem
-from privlearn.tables._rounding.results import RoundingResult
-from privlearn.tables._rounding.shell import BaseMechanism
+from privlearn.tables._rounding_base import BaseRounder
+from privlearn.tables._rounding_result import RoundingResult
 from privlearn.tables._solvers.limit import WorkLimit, running
 from privlearn.tables._solvers.network import find_network
 from privlearn.tables._solvers.rounding.clauses import sat_advice
@@ -24,13 +23,14 @@ from privlearn.tables._solvers.rounding.grid import RoundingGrid, rounding_grid
 from privlearn.tables._solvers.rounding.search import round_table
 from privlearn.tables._solvers.rounding.separation import RoundingSeparator
 from privlearn.tables._solvers.rounding.unbiased import draw_rounding
+from privlearn.tables._table import Table
 
 #: With "auto", the share of the time after which multiples may move if no rounding keeps them.
 _RESTRICTED_SHARE = 0.3
 _WIDEST_STEP = 100
 
 
-class ControlledRounder(BaseMechanism[RoundingResult]):
+class ControlledRounder(BaseRounder[RoundingResult]):
     """Round every cell and total to an adjacent multiple of the base, so that the table adds up.
 
     It minimizes ``sum(weight * abs(rounded - value))`` over all cells and totals, including the

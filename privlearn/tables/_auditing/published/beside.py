@@ -14,22 +14,14 @@ from privlearn._core.frames import column_labels
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._assess import assess, chosen_rules
-from privlearn.tables._audit import Audit, bounds_of_pattern
-from privlearn.tables._audit_alone import AloneAuditor
-from privlearn.tables._base import TableResult
-from privlearn.tables._entries import Entries, Span, read_cells
-from privlearn.tables._markers import check_markers, under_marker
-from privlearn.tables._model.crosstab import as_table, is_several
-from privlearn.tables._model.knowledge import empty_cells
-from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._model.numbers import per_cell
-from privlearn.tables._model.table import Table
-from privlearn.tables._problem import Problem
-from privlearn.tables._ratios import in_cells
-from privlearn.tables._readback import stated_in_labels
-from privlearn.tables._reading.sheet import open_sheet
-from privlearn.tables._releases import (
-    Release,
+from privlearn.tables._auditing.findings import Audit, bounds_of_pattern
+from privlearn.tables._auditing.published.alone import AloneAuditor
+from privlearn.tables._auditing.published.entries import Entries, Span, read_cells
+from privlearn.tables._auditing.published.markers import check_markers, under_marker
+from privlearn.tables._auditing.published.ratios import in_cells
+from privlearn.tables._auditing.published.readback import stated_in_labels
+from privlearn.tables._auditing.published.release import (
+    Disclosed,
     audit_with_ratios,
     by_key,
     explain_shares,
@@ -37,8 +29,15 @@ from privlearn.tables._releases import (
     place,
     threshold_of,
 )
+from privlearn.tables._auditing.published.shares import explain
+from privlearn.tables._model.knowledge import empty_cells
+from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._model.numbers import per_cell
+from privlearn.tables._problem import Problem
+from privlearn.tables._reading.crosstab import is_several
+from privlearn.tables._reading.sheet import open_sheet
 from privlearn.tables._rules import as_rules, rule_name
-from privlearn.tables._shares import explain
+from privlearn.tables._table import Table, as_table
 
 
 def audit(
@@ -92,7 +91,7 @@ def audit(
     check_choice("omitted_totals", omitted_totals, ("public", "withheld"))
     check_markers(marker, secondary_marker)
     declared = [text for text in (marker, secondary_marker) if text is not None]
-    if isinstance(published, (Table, TableResult)):
+    if isinstance(published, Table) or isinstance(getattr(published, "audit", None), Audit):
         raise ParameterError(
             "audit takes the release first and the original second, as in "
             "audit(result.published, table). A result has its own audit as .audit."
@@ -153,7 +152,7 @@ def _totals(table: Table) -> Mask:
 
 
 def _under_markers(
-    table: Table, release: Release, marker: str | None, threshold: int, singletons: bool | str
+    table: Table, release: Disclosed, marker: str | None, threshold: int, singletons: bool | str
 ) -> tuple[Problem, list[str]]:
     """The problem of an attacker who knows what the markers mean, and a sentence on that."""
     text, span = release.range_marker(marker) or (None, None)
@@ -179,19 +178,19 @@ def _under_markers(
 
 def _read_beside(
     published: Any, table: Table, declared: Sequence[str], roles: Mapping[Any, str], within: float
-) -> Release:
+) -> Disclosed:
     """What the release tells of each cell of the original."""
     n, everywhere = len(table), np.ones(len(table), dtype=bool)
     unmarked = np.full(n, None, dtype=object)
     if isinstance(published, tuple) and len(published) == 2 and not is_several(published):
         lower, upper = (per_cell("published", side, n, np.nan) for side in published)
-        return Release(lower, upper, everywhere, unmarked)
+        return Disclosed(lower, upper, everywhere, unmarked)
     layouts = table._frames()
     if isinstance(published, (np.ndarray, list)) and not is_several(published):
         published = np.asarray(published)
         if published.dtype == np.bool_ and published.ndim == 1:
             hidden = np.isin(np.arange(n), table.locate(published))
-            return Release(*bounds_of_pattern(table.values, hidden), everywhere, unmarked)
+            return Disclosed(*bounds_of_pattern(table.values, hidden), everywhere, unmarked)
         layout = next(iter(layouts.values()))
         if published.size == n and published.ndim == 1:
             layouts = {None: Layout(np.arange(n)[:, None], table.labels, pd.Index(["value"]))}
@@ -226,4 +225,4 @@ def _read_beside(
         found, notes = explain_shares(shares, sheet, (truth, truth), roles)
         ratios += [in_cells(one, cells) for one in found]
         reading += notes
-    return Release.of(parts, n, ratios=ratios, reading=reading)
+    return Disclosed.of(parts, n, ratios=ratios, reading=reading)

@@ -1,0 +1,1 @@
+"""Reading a published frame as its recipient would, so that it can be audited."""

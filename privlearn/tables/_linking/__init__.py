@@ -1,0 +1,1 @@
+"""Joining tables of one population into one."""
