@@ -30,7 +30,8 @@ PYTHON = re.compile(
 )
 # Only a Python caller can meet these: files by name, and single messages by their first words.
 ONLY_PYTHON = (
-    *("_costs.py", "_memory.py", "_utilities.py", "linking.py", "nesting.py"),
+    *("_costs.py", "_memory.py", "_utilities.py", "nesting.py"),
+    *("Linked tables must", "Table.link takes", "Tables are linked by"),
     *("7 has the data's index", "7 holds mechanisms", "7 must be one number, or one for each"),
     *("A mask must", "A Table cannot be used", "attackers must", "audit takes the release first"),
     *("read_apriori needs", "values must be a flat array"),
