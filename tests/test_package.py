@@ -1,8 +1,10 @@
-"""The layers of the package, and what importing it costs."""
+"""The names in the package, and what importing it costs. import-linter checks its layers."""
 
 import ast
 import subprocess
 import sys
+from collections import Counter
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,38 +12,41 @@ import pytest
 import privlearn
 
 PACKAGE = Path(privlearn.__file__).parent
-FAMILIES = {"tv", "noise", "tables"}
+
+
+@cache
+def nodes():
+    """Each (file, node of its syntax tree)."""
+    trees = {file: ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py")}
+    return [(file, node) for file, tree in trees.items() for node in ast.walk(tree)]
 
 
 def imports():
-    """Each (file, its top-level module, a module or name that it imports)."""
+    """Each (file, a module or name that it imports)."""
+    for file, node in nodes():
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for alias in node.names:
+                yield file, (prefix + alias.name).split(".")
+
+
+def test_no_class_name_is_used_twice():
+    names = Counter(node.name.lstrip("_") for _, node in nodes() if isinstance(node, ast.ClassDef))
+    assert names["Table"] == 1
+    assert [name for name, uses in names.items() if uses > 1] == []
+
+
+def test_private_files_are_named_as_in_scikit_learn():
+    public = {"base.py", "dask.py", "exceptions.py"}
     for file in PACKAGE.rglob("*.py"):
-        path = file.relative_to(PACKAGE)
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
-            if isinstance(node, (ast.Import, ast.ImportFrom)):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for alias in node.names:
-                    yield path.as_posix(), path.parts[0], (prefix + alias.name).split(".")
-
-
-def test_imports_point_down_the_layers():
-    allowed = {"_core": {"_core", "exceptions"}, "metrics": {"_core", "exceptions", "metrics"}}
-    allowed |= {family: allowed["metrics"] | {family} for family in FAMILIES}
-    allowed["metrics"].add("tv")  # one bound is the optimum of a channel
-    wrong = [
-        (file, name)
-        for file, layer, name in imports()
-        if layer in allowed and name[0] == "privlearn" and name[1] not in allowed[layer]
-    ]
-    assert wrong == []
-
-
-def test_one_module_talks_to_highs():
-    assert {file for file, _, name in imports() if name[0] == "highspy"} == {"_core/lp.py"}
+        *folders, name = file.relative_to(PACKAGE).parts
+        inside_private = any(folder.startswith("_") for folder in folders)
+        if not name.startswith("__") and (folders or name not in public):
+            assert name.startswith("_") != inside_private, file
 
 
 def test_only_the_public_api_of_scikit_learn_is_used():
-    used = [(file, name) for file, _, name in imports() if name[0] == "sklearn"]
+    used = [(file, name) for file, name in imports() if name[0] == "sklearn"]
     assert used
     assert [item for item in used if any(part.startswith("_") for part in item[1])] == []
 

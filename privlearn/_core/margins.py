@@ -74,7 +74,10 @@ def labelled_margins(
 ) -> list[tuple[Mask, DataError | None]]:
     """For the rows and the columns: the totals that add up, and the error for one that does not."""
     check_margins_name(margins_name)
-    down, across = _Side(index, values, margins_name), _Side(header, values.T, margins_name)
+    down, across = (
+        _LabelledSide(index, values, margins_name),
+        _LabelledSide(header, values.T, margins_name),
+    )
     framed = down.ends_in_total() and across.ends_in_total()
     return [down.totals("row", framed), across.totals("column", framed)]
 
@@ -88,7 +91,7 @@ def margins_by_label(index: pd.Index, header: pd.Index, margins_name: Any = None
     """Take labels at their word, for a release whose layout may not depend on any value."""
     check_margins_name(margins_name)
     down, across = (
-        _Side(labels, np.full((len(labels), 1), np.nan), margins_name).labelled_totals()
+        _LabelledSide(labels, np.full((len(labels), 1), np.nan), margins_name).labelled_totals()
         for labels in (index, header)
     )
     return Margins(down, across, index, header)
@@ -115,7 +118,7 @@ def sums_agree(totals: Floats, sums: Floats, size: Floats) -> Mask:
     return np.asarray(np.abs(totals - sums) <= np.where(whole, 0.0, 1e-10 * size))
 
 
-class _Side:
+class _LabelledSide:
     """The rows of a crosstab, or its columns. A guess is a mask of shape (n_labels, n_levels)."""
 
     def __init__(self, labels: pd.Index, values: Floats, name: Any) -> None:

@@ -18,7 +18,7 @@ _METHODS = ("fit", "transform", "score", "report", "get_params")
 
 
 @dataclass
-class _Entry:
+class _Registration:
     origin: str
     point: EntryPoint | None = None  # until it is loaded
     item: Any = None
@@ -43,7 +43,7 @@ class Registry(Generic[T]):
         self._group = group
         self._check = check
         self._built_in = built_in or {}
-        self._found: dict[str, list[_Entry]] | None = None
+        self._found: dict[str, list[_Registration]] | None = None
 
     def names(self, *, load: bool = False) -> list[str]:
         """The sorted names. ``load`` imports every plugin and leaves out the broken ones."""
@@ -65,24 +65,26 @@ class Registry(Generic[T]):
         named = item if hasattr(item, "__qualname__") else type(item)
         origin = f"{getattr(named, '__module__', '')}:{getattr(named, '__qualname__', '')}"
         if name not in self._entries():
-            self._entries()[name] = [_Entry(origin, item=item)]
+            self._entries()[name] = [_Registration(origin, item=item)]
             return item
         entry = self._entry(name)
         if not self._load(name, entry) or entry.item is not item:
             raise self._clash(name, [entry.origin, origin])
         return item
 
-    def _entries(self) -> dict[str, list[_Entry]]:
+    def _entries(self) -> dict[str, list[_Registration]]:
         if self._found is None:
-            found = {name: [_Entry("privlearn", item=it)] for name, it in self._built_in.items()}
+            found = {
+                name: [_Registration("privlearn", item=it)] for name, it in self._built_in.items()
+            }
             for point in entry_points(group=self._group):
                 package = point.dist.name if point.dist else "an unknown package"
-                entry = _Entry(f"{point.value} (from {package})", point)
+                entry = _Registration(f"{point.value} (from {package})", point)
                 found.setdefault(point.name, []).append(entry)
             self._found = found
         return self._found
 
-    def _entry(self, name: str) -> _Entry:
+    def _entry(self, name: str) -> _Registration:
         entries = self._entries()
         if not isinstance(name, str) or name not in entries:
             raise ParameterError(
@@ -99,7 +101,7 @@ class Registry(Generic[T]):
             "Rename or uninstall one of them."
         )
 
-    def _load(self, name: str, entry: _Entry) -> bool:
+    def _load(self, name: str, entry: _Registration) -> bool:
         if entry.point is not None:
             try:
                 entry.item = entry.point.load()

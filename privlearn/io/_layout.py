@@ -23,7 +23,7 @@ _RECORDS_FIX = "If the rows are records, tabulate them; otherwise give label_col
 
 
 @dataclass(frozen=True, repr=False)
-class Layout:
+class TextLayout:
     """In each row of ``body``, the cells follow ``len(row_names)`` labels."""
 
     row_names: list[str | None]
@@ -36,7 +36,7 @@ class Layout:
 
 def find_layout(
     grid: Grid, rows: list[Row], n_labels: int | None, options: Options, published: bool
-) -> Layout:
+) -> TextLayout:
     """``rows`` start at the header, and are all of one width.
 
     Values that were taken for labels would be published as they are, so doubt is an error.
@@ -87,7 +87,7 @@ def _has_sublabels(body: list[Row], position: int) -> bool:
     )
 
 
-def _indented(layout: Layout) -> Layout:
+def _indented(layout: TextLayout) -> TextLayout:
     """Put back the space that sets some row labels off from the others."""
     if len(layout.row_names) != 1:
         return layout
@@ -104,7 +104,7 @@ def _has_labels_last(rows: list[Row]) -> bool:
     return worded and all(map(is_number, first)) and not are_labels(first)
 
 
-def _arrange(rows: list[Row], n: int, first_row: int | None) -> Layout:
+def _arrange(rows: list[Row], n: int, first_row: int | None) -> TextLayout:
     depth, deepest = 1, min(len(rows) - 1, _MOST_LEVELS)
     if first_row is not None:
         depth = min(sum(row.line < first_row for row in rows), len(rows) - 1)
@@ -127,7 +127,7 @@ def _arrange(rows: list[Row], n: int, first_row: int | None) -> Layout:
             levels[k + 1] = [a or b for a, b in zip(levels[k + 1], totals, strict=True)]
             names[k + 1] = names[k + 1] or words.pop()
             del levels[k], names[k]
-    return Layout(
+    return TextLayout(
         [as_label(name) or None for name in corner],
         [as_label(name) or None for name in names],
         _spread([row.cells[:n] for row in body]),
@@ -189,7 +189,7 @@ def _is_worded(body: list[Row], position: int) -> bool:
     return len(words) > 1 and mostly and position < len(body[0].cells) - 1
 
 
-def _could_be_level(layout: Layout, position: int) -> bool:
+def _could_be_level(layout: TextLayout, position: int) -> bool:
     """Numbers label rows only where the same few come again and again."""
     cells = [label[position] for label in layout.rows if label[position]]
     numbers = list(filter(is_figure, cells))
@@ -200,7 +200,7 @@ def _is_value(cell: str) -> bool:
     return is_number(cell) or is_flagged_value(cell)
 
 
-def _check_row_labels(grid: Grid, layout: Layout) -> None:
+def _check_row_labels(grid: Grid, layout: TextLayout) -> None:
     labels = [label[0] for label in layout.rows]
     if len(layout.row_names) > 1 or layout.row_names == [None] or not all(map(_is_value, labels)):
         return
@@ -216,7 +216,7 @@ def _check_row_labels(grid: Grid, layout: Layout) -> None:
     )
 
 
-def _check_column_labels(grid: Grid, layout: Layout, top: Row, stated: bool) -> None:
+def _check_column_labels(grid: Grid, layout: TextLayout, top: Row, stated: bool) -> None:
     labels = [label[0] for label in layout.columns if label[0]]
     parts = [label for label in layout.columns if not is_total_word(LEVEL_JOINT.join(label))]
     if len(set(parts)) < len(parts):

@@ -91,7 +91,7 @@ def find_summaries(
     places = {k for row in doubtful for k in _places(row)}
     commas = grid.usual_decimal is None or any("," in "".join(row.cells) for row in near)
     keys = [(k, mark) for k in places for mark in (".," if commas else ".")]
-    inner = {key: _Figures(_MOST_KEPT // len(keys)) for key in keys}
+    inner = {key: _ColumnStatistics(_MOST_KEPT // len(keys)) for key in keys}
     lines = pa.array([row.line for row in doubtful], pa.int64())
     for block in blocks:
         block = block.filter(pc.invert(pc.is_in(block[LINE], lines)))
@@ -145,7 +145,7 @@ def find_subtotal(rows: Sequence[Row]) -> Row | None:
     return None
 
 
-class _Figures:
+class _ColumnStatistics:
     """The running statistics of one column."""
 
     def __init__(self, most_kept: int) -> None:

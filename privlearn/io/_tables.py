@@ -21,7 +21,7 @@ from privlearn.io._arrow import LABELS_ONCE, LEVEL_JOINT
 from privlearn.io._delimited import DelimitedGrid
 from privlearn.io._excel import ExcelGrid
 from privlearn.io._grid import Grid
-from privlearn.io._layout import Label, Layout, find_layout
+from privlearn.io._layout import Label, TextLayout, find_layout
 from privlearn.io._options import Options, caution
 from privlearn.io._parquet import ParquetGrid
 from privlearn.io._paths import PathLike, as_path, format_to_read
@@ -133,7 +133,7 @@ def read_table(
     return frame
 
 
-def _carried(layout: Layout, roles: Mapping[Any, str]) -> Any:
+def _carried(layout: TextLayout, roles: Mapping[Any, str]) -> Any:
     """The columns that the user has said are no counts."""
     others = {name for name, role in roles.items() if role != "count"}
     names = {_spelling.folded(name) for name in others if isinstance(name, str)}
@@ -146,7 +146,7 @@ def _carried(layout: Layout, roles: Mapping[Any, str]) -> Any:
     )
 
 
-def _headings(layout: Layout, words: Any, empty_cells: str) -> Any:
+def _headings(layout: TextLayout, words: Any, empty_cells: str) -> Any:
     """The rows with a label and no cell, which stand over other rows."""
     labelled = np.array([any(label) for label in layout.rows])
     headings = labelled & (words == "").all(axis=1)
@@ -155,7 +155,7 @@ def _headings(layout: Layout, words: Any, empty_cells: str) -> Any:
     return headings & (empty_cells != "zero" or nested)
 
 
-def _check_no_labels(grid: Grid, layout: Layout, words: Any) -> None:
+def _check_no_labels(grid: Grid, layout: TextLayout, words: Any) -> None:
     """A release has few markers, so a column with other words in every row holds no cells."""
     for k, column in enumerate(words.T):
         distinct = {w for w in column if w and not (_spelling.is_marker(w) or w[0].isdigit())}
@@ -173,7 +173,7 @@ def _read_jj(path: Path, published: bool) -> Any:
     return read_jj(path)
 
 
-def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -> Floats:
+def _numbers(grid: Grid, layout: TextLayout, texts: pa.Array, decimal: str | None) -> Floats:
     """The cells, with NaN for each that is not a number. One decimal mark holds for all."""
     readings = {}
     for mark, pattern in _spelling.NUMBER.items():
@@ -203,7 +203,7 @@ def _numbers(grid: Grid, layout: Layout, texts: pa.Array, decimal: str | None) -
     return point
 
 
-def _complete(grid: Grid, layout: Layout, values: Floats, words: Any, counted: Any) -> Floats:
+def _complete(grid: Grid, layout: TextLayout, values: Floats, words: Any, counted: Any) -> Floats:
     """Refuse text where ``counted`` says that a number belongs, and make sure of empty cells."""
     unread = ~np.isfinite(values) & counted
     if (wrong := unread & ~np.isin(words, _NIL)).any():
@@ -224,14 +224,14 @@ def _complete(grid: Grid, layout: Layout, values: Floats, words: Any, counted: A
     return np.where(unread, 0.0, values)
 
 
-def _fault(grid: Grid, layout: Layout, where: Any, problem: str) -> FileFormatError:
+def _fault(grid: Grid, layout: TextLayout, where: Any, problem: str) -> FileFormatError:
     """The column goes by its number, since what was taken for its label may be a value."""
     row, column = np.argwhere(where)[0]
     number = len(layout.row_names) + column + 1
     return grid.error(layout.body[row].line, f"the cell in column {number} {problem}")
 
 
-def _has_totals(layout: Layout, values: Floats, cells: Any) -> bool:
+def _has_totals(layout: TextLayout, values: Floats, cells: Any) -> bool:
     """Whether sums bear out the values in ``cells``."""
     if _stacking.under_sums(values)[cells].all():
         return True
@@ -242,7 +242,7 @@ def _has_totals(layout: Layout, values: Floats, cells: Any) -> bool:
     return bool(margins.rows.any() or margins.columns.any())
 
 
-def _name_totals(path: Path, layout: Layout, values: Floats) -> Layout:
+def _name_totals(path: Path, layout: TextLayout, values: Floats) -> TextLayout:
     """Give the usual word to a row or column that has no label and is the sum of the others."""
     blank = [any(not any(label) for label in side) for side in (layout.rows, layout.columns)]
     if not (blank[1] or (blank[0] and layout.row_names)):
@@ -275,7 +275,7 @@ def _name_totals(path: Path, layout: Layout, values: Floats) -> Layout:
     return _with_blanks_as(layout, *names)
 
 
-def _with_blanks_as(layout: Layout, row: str, column: str) -> Layout:
+def _with_blanks_as(layout: TextLayout, row: str, column: str) -> TextLayout:
     def named(labels: list[Label], word: str) -> list[Label]:
         if any(label and label[0] == word for label in labels):
             return labels
@@ -284,7 +284,7 @@ def _with_blanks_as(layout: Layout, row: str, column: str) -> Layout:
     return replace(layout, rows=named(layout.rows, row), columns=named(layout.columns, column))
 
 
-def _axes(layout: Layout) -> tuple[pd.Index, pd.Index]:
+def _axes(layout: TextLayout) -> tuple[pd.Index, pd.Index]:
     def axis(labels: list[Label], names: list[str | None]) -> pd.Index:
         if len(names) > 1:
             return pd.MultiIndex.from_tuples(labels, names=names)

@@ -53,6 +53,16 @@ class CellPerturber(BaseRounder[PerturbationResult]):
     progress : bool, optional
         Show a progress bar. By default a long solve shows one in a terminal or notebook.
 
+    See Also
+    --------
+    ControlledRounder : Gives multiples of the base only.
+    CellSuppressor : Keeps the figures exact, and hides some.
+
+    References
+    ----------
+    J.-J. Salazar-González, the abstract and definitions of controlled rounding and cell
+    perturbation on the web page of their test tables, CRPlib.
+
     Examples
     --------
     >>> import pandas as pd

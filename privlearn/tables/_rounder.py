@@ -78,6 +78,16 @@ class ControlledRounder(BaseRounder[RoundingResult]):
     progress : bool, optional
         Show a progress bar. By default a long search shows one in a terminal or notebook.
 
+    See Also
+    --------
+    CellPerturber : Is quicker, and gives figures that need not be multiples.
+    CellSuppressor : Keeps the figures exact, and hides some.
+
+    References
+    ----------
+    J.-J. Salazar-González, the abstract and definitions of controlled rounding and cell
+    perturbation on the web page of their test tables, CRPlib.
+
     Examples
     --------
     >>> import pandas as pd

@@ -67,7 +67,7 @@ class BaseRounder(TableMechanism[R]):
             return
         if (hopeless := beyond_any_base(problem)).any():
             raise InfeasibleError(
-                f"No base can protect the cell(s) {table.name_cells(hopeless)}: their protection "
+                f"No base can protect {table.name_cells(hopeless)}: the protection "
                 "levels reach past the bounds that an attacker knows. Lower the levels or widen "
                 "the bounds."
             )
@@ -83,8 +83,8 @@ class BaseRounder(TableMechanism[R]):
         )
         draws = " in every draw of an unbiased rounding" if every_release else ""
         raise InfeasibleError(
-            f"Base {base:g} cannot give the cell(s) {table.name_cells(cells)} their protection "
-            f"levels{draws}. {remedy} You can also lower the levels, or use CellSuppressor."
+            f"Base {base:g} cannot give the protection levels of {table.name_cells(cells)}"
+            f"{draws}. {remedy} You can also lower the levels, or use CellSuppressor."
         )
 
     def _checked(

@@ -35,6 +35,19 @@ class MinFrequency:
         Make empty cells sensitive too.
     weighted : bool, default=False
         Sum the contributors' sampling weights, as τ-ARGUS does, instead of counting the sample.
+
+    See Also
+    --------
+    Dominance : For magnitudes that a few contributors make up.
+    PPercent : For magnitudes in which one contribution can be estimated.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from privlearn import CellSuppressor
+    >>> counts = pd.Series([2, 8, 40], index=["a", "b", "c"])
+    >>> CellSuppressor(MinFrequency(3)).transform(counts).tolist()
+    [<NA>, <NA>, 40]
     """
 
     threshold: int = 5

@@ -82,6 +82,17 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
     progress : bool, optional
         Show a progress bar. By default a long search shows one in a terminal or notebook.
 
+    See Also
+    --------
+    ControlledRounder : Shows every cell, rounded.
+    Tabulator : Makes the table from records.
+    audit : Checks a release that was made elsewhere.
+
+    References
+    ----------
+    M. Fischetti and J.-J. Salazar-González, the description of complete and partial cell
+    suppression on the web page of their test tables, CSPlib.
+
     Examples
     --------
     >>> import pandas as pd

@@ -52,6 +52,26 @@ class Table(BaseTable):
         As given, and read-only. The rules fill in ``sensitive`` and the levels of a result's table.
     reading : tuple of str
         How the input was understood, in sentences that hold no cell's value.
+
+    See Also
+    --------
+    Tabulator : Makes a table from records.
+    read_jj : Reads one from a file.
+
+    References
+    ----------
+    J.-J. Salazar-González, the definition of a table as cells and equations, on the web page of
+    the test tables CRPlib.
+
+    Examples
+    --------
+    >>> table = Table.from_array([[2, 30], [40, 50]], {"sex": ["F", "M"], "age": ["young", "old"]})
+    >>> table
+    <Table of magnitudes: 9 cells, 6 equations>
+    >>> table.margins
+    [('sex', 'age')]
+    >>> print(table.values[table.locate(("F", "All"))])
+    [32.]
     """
 
     @staticmethod

@@ -83,6 +83,23 @@ class Tabulator(TableTransformer):
     ----------
     columns_out_ : list of str
         The names of the output's columns. They come from the data, and are confidential.
+
+    See Also
+    --------
+    CellSuppressor : Protects the table by hiding cells.
+    ControlledRounder : Protects it by rounding.
+    Table : What holds a table that a frame cannot.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> records = pd.DataFrame({"town": ["A", "A", "B"], "sex": ["F", "M", "F"]})
+    >>> Tabulator("town", "sex").transform(records)
+    sex   F  M  All
+    town
+    A     1  1    2
+    B     1  0    1
+    All   2  1    3
     """
 
     confidential_attributes = ("columns_out_",)

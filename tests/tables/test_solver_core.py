@@ -1,8 +1,6 @@
 """What suppression and rounding share: the work limit, the incumbent and the subproblem."""
 
-import ast
 import math
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +8,6 @@ import pytest
 from privlearn._core.progress import Deadline
 from privlearn.datasets import make_table
 from privlearn.exceptions import TimeLimitError
-from privlearn.tables import _solvers
 from privlearn.tables._solvers.incumbent import Incumbent
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.requirements import DOWN, UP, Requirements
@@ -81,15 +78,3 @@ def test_each_form_of_the_subproblem_has_duals_that_price_its_own_deviation(sens
         assert np.maximum(slope * up[priced], -slope * down[priced]).sum() == pytest.approx(
             distance
         )
-
-
-def test_the_solvers_import_nothing_of_frames_estimators_or_the_audit():
-    allowed = ("_core.", "exceptions.", "tables._problem.", "tables._solvers.")
-    imported = {
-        f"{node.module}.".removeprefix("privlearn.")
-        for file in Path(_solvers.__file__).parent.rglob("*.py")
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8")))
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("privlearn")
-    }
-    assert "tables._problem." in imported
-    assert [module for module in imported if not module.startswith(allowed)] == []

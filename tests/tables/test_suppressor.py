@@ -90,13 +90,13 @@ def test_default_for_counts_matches_brute_force(seed):
     assert small_counts_are_safe(inner, result.published.isna().to_numpy())
 
 
-def test_s1_margins_give_it_back():
+def test_a_lone_hidden_cell_is_given_back_by_the_totals():
     table = pd.DataFrame([[2, 30], [40, 50]])
     assert not audit(table.mask(table == 2), table).safe
     assert CellSuppressor().transform(table).isna().all(axis=None)
 
 
-def test_s2_two_per_line_is_not_enough():
+def test_two_hidden_cells_in_each_line_are_not_enough():
     table = pd.DataFrame([[20, 30, 2, 40], [25, 35, 45, 50], [55, 60, 21, 22], [65, 70, 23, 24]])
     blocks = np.kron(np.eye(2), np.ones((2, 2))).astype(bool) | (table == 2)
     found = audit(table.mask(blocks), table)
@@ -104,7 +104,7 @@ def test_s2_two_per_line_is_not_enough():
     assert interval(table, CellSuppressor().transform(table).isna(), (0, 2))[1] >= 5
 
 
-def test_s3_percentages():
+def test_shares_of_a_release_hide_the_same_cells_and_are_no_input():
     counts = pd.Series([4, 196, 200], index=["yes", "no", "All"])
     suppressor = CellSuppressor()
     published = suppressor.transform(counts)
@@ -115,7 +115,7 @@ def test_s3_percentages():
         suppressor.transform(counts / 200)
 
 
-def test_s4_zeros_as_partners():
+def test_zeros_do_not_protect_a_cell():
     table = pd.DataFrame([[2, 0, 30], [15, 0, 40], [15, 25, 35]])
     corner = np.zeros((3, 3), dtype=bool)
     corner[:2, :2] = True
@@ -126,13 +126,13 @@ def test_s4_zeros_as_partners():
 
 
 @pytest.mark.parametrize("make", [pd.Series, lambda row: pd.DataFrame([row])])
-def test_s5_what_the_marker_tells(make):
+def test_two_hidden_ones_that_add_up_to_two_are_exposed(make):
     table = make([20, 30, 1, 1])
     assert not audit(table.mask(table == 1), table).safe
     assert np.ravel(CellSuppressor().transform(table).isna()).tolist() == [1, 0, 1, 1]
 
 
-def test_s5_a_lone_respondent_subtracts_themselves():
+def test_a_lone_respondent_subtracts_themselves():
     table, rule = pd.Series([20, 30, 1, 4]), {"rules": MinFrequency(5, margin=20)}
     pair = table.mask(table < 5)
     assert audit(pair, table, **rule, bounds=(0, None), singletons=False).safe
@@ -142,7 +142,7 @@ def test_s5_a_lone_respondent_subtracts_themselves():
         assert CellSuppressor(**rule, bounds=(0, None), singletons=singletons).score(table) == -cost
 
 
-def test_s6_small_hidden_sum():
+def test_a_hidden_sum_under_the_threshold_is_unsafe():
     table = pd.Series([40, 6, 2])
     assert not audit(table.mask(table < 11), table, rules=MinFrequency(11)).safe
     assert CellSuppressor(MinFrequency(11)).transform(table).isna().all()
@@ -159,7 +159,7 @@ SUBTOTALS = pd.Series(
 )
 
 
-def test_s7_subtotals():
+def test_subtotals_are_among_the_attackers_sums():
     assert not audit(SUBTOTALS.mask(SUBTOTALS.isin([2, 20])), SUBTOTALS).safe
     published = CellSuppressor().transform(SUBTOTALS)
     assert published.index.equals(SUBTOTALS.index)
@@ -167,7 +167,7 @@ def test_s7_subtotals():
 
 
 @pytest.mark.parametrize("shown", [slice(None), [0, 1, 3, 4], [0, 1, 2, 3, 4, 5]])
-def test_s7_subtotals_from_a_hierarchy(shown):
+def test_a_hierarchy_gives_the_subtotals_whether_shown_or_not(shown):
     labels = pd.Index(["n1", "n2", "North", "s1", "s2", "South", "Total"], name="area")
     table = pd.Series(SUBTOTALS.to_numpy(), index=labels).iloc[shown]
     tree = {"area": {"North": ["n1", "n2"], "South": ["s1", "s2"]}}
@@ -175,7 +175,7 @@ def test_s7_subtotals_from_a_hierarchy(shown):
     assert table[published.isna()].tolist() == [2, 30]
 
 
-def test_s8_linked_tables():
+def test_linked_tables_are_protected_together():
     age = pd.Index(["young", "old"], name="age")
     everyone = pd.Series([30, 40], index=age)
     by_sex = pd.DataFrame({"men": [29, 20], "women": [1, 20]}, index=age).rename_axis(columns="sex")
@@ -207,12 +207,12 @@ def test_s8_linked_tables():
         ([], "empty"),
     ],
 )
-def test_s9_not_counts(cells, message):
+def test_what_is_not_a_table_of_counts_is_refused(cells, message):
     with pytest.raises(DataError, match=message):
         CellSuppressor().transform(pd.DataFrame(cells))
 
 
-def test_s10_no_safe_pattern():
+def test_a_table_without_a_safe_pattern_is_refused_with_the_cause():
     table = pd.Series([2, 30, 32], index=["a", "b", "All"])
     with pytest.raises(InfeasibleError, match="'a' cannot be protected"):
         CellSuppressor(must_publish=["b", "All"]).transform(table)
@@ -222,14 +222,14 @@ def test_s10_no_safe_pattern():
         CellSuppressor(protection=(2, 2)).transform(table)
 
 
-def test_s10_a_time_out_gives_an_audited_pattern_or_nothing():
+def test_a_time_out_gives_an_audited_pattern_or_nothing():
     inner = np.random.default_rng(0).integers(1, 60, (6, 6, 6))
     table = Table.from_array(inner, dict.fromkeys("abc", range(6)), kind="count")
     with pytest.raises(TimeLimitError):
         CellSuppressor(time_limit=1e-9).transform(table)
 
 
-def test_s10_a_pattern_that_fails_the_audit_is_withheld(monkeypatch):
+def test_a_pattern_that_fails_the_audit_is_withheld(monkeypatch):
     real = suppression.suppress_complete
 
     def careless(problem, **options):
@@ -242,13 +242,13 @@ def test_s10_a_pattern_that_fails_the_audit_is_withheld(monkeypatch):
         CellSuppressor(**BY_HAND).transform(EXAMPLE)
 
 
-def test_s11_unstable_ties():
+def test_ties_are_broken_the_same_way_in_every_run():
     table = pd.DataFrame([[2, 20, 20], [20, 20, 20], [20, 20, 20]])
     patterns = {CellSuppressor().protect(table).suppressed.tobytes() for _ in range(5)}
     assert len(patterns) == 1
 
 
-def test_s12_missing_keys_vanish():
+def test_records_with_a_missing_code_are_counted_and_protected():
     records = pd.DataFrame({"row": ["a", "a", None, "b"], "column": list("xyxy")})
     table = Tabulator("row", "column").transform(records)
     assert (table.loc["All", "All"], table.loc["(missing)", "x"]) == (4, 1)
@@ -256,7 +256,7 @@ def test_s12_missing_keys_vanish():
     assert Tabulator("row", "column", dropna=True).transform(records).loc["All", "All"] == 3
 
 
-def test_s12_a_missing_label_in_a_crosstab_is_a_category():
+def test_a_missing_label_in_a_crosstab_is_a_category():
     table = pd.DataFrame([[20, 30], [2, 40], [60, 75]], index=["a", None, "b"])
     result = CellSuppressor().protect(table)
     assert result.published.index.equals(table.index)
@@ -282,7 +282,7 @@ def test_totals_that_pandas_cannot_show_are_named_if_they_must_stay_unpublished(
 
 
 @pytest.mark.parametrize("margins", [False, True])
-def test_adult(adult, margins):
+def test_a_crosstab_of_adult_gets_an_optimal_safe_release(adult, margins):
     table = pd.crosstab(adult.education, adult.occupation, margins=margins)
     result = CellSuppressor().protect(table)
     hidden = result.published.isna()
@@ -292,7 +292,7 @@ def test_adult(adult, margins):
     assert audit(result.published, table).safe
 
 
-def test_a2_no_confidential_cell_is_kept_or_rides_along():
+def test_no_confidential_cell_is_kept_or_rides_along():
     table = pd.DataFrame([[2, 123456789], [40, 50]], columns=["a", "b"])
     table.attrs["note"] = 123456789
     suppressor = CellSuppressor()
@@ -307,7 +307,7 @@ def test_a2_no_confidential_cell_is_kept_or_rides_along():
     assert published.attrs == {}
 
 
-def test_a3_frame_identity():
+def test_the_release_keeps_the_labels_and_leaves_the_input_alone():
     columns = pd.CategoricalIndex(["z", "x", "y"], name="kind")
     table = EXAMPLE.set_axis(pd.Index([30, 10, 20], name="id")).set_axis(columns, axis=1)
     before = table.copy()

@@ -230,7 +230,7 @@ def test_magnitudes_are_never_taken_for_counts(firms):
         CellSuppressor().transform(tabulator.transform(records).to_frame())
 
 
-def test_a2_a3_records_are_neither_kept_nor_changed():
+def test_records_are_neither_kept_nor_changed():
     records = pd.DataFrame({"g": ["a", "b", "a"], "x": [123456.789, 1, 2]}, index=[30, 10, 20])
     before = records.copy()
     tabulator = Tabulator("g", values="x").fit(records)

@@ -51,6 +51,24 @@ class Audit:
         How the input was understood.
     rules : tuple of str
         The names of the rules that were applied.
+
+    See Also
+    --------
+    audit : Makes an audit of any release.
+
+    References
+    ----------
+    M. Fischetti and J.-J. Salazar-González, the description of complete and partial cell
+    suppression on the web page of their test tables, CSPlib.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from privlearn.tables import audit
+    >>> original = pd.DataFrame([[2, 30], [40, 50]])
+    >>> found = audit(original.mask(original < 5), original)
+    >>> found.safe, found.interval((0, 0))
+    (False, (2.0, 2.0))
     """
 
     labels: pd.Index

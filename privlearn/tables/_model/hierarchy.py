@@ -39,6 +39,16 @@ class Hierarchy:
         The total, and then every code, depth first.
     parents : array
         The position in ``codes`` of each code's parent; -1 for the total.
+
+    See Also
+    --------
+    read_hrc : Reads a hierarchy from a file of τ-ARGUS.
+    Tabulator : Takes hierarchies, or finds them in the records.
+
+    Examples
+    --------
+    >>> Hierarchy.of({"North": ["n1", "n2"], "South": ["s1"]}).leaves
+    ['n1', 'n2', 's1']
     """
 
     def __init__(

@@ -19,7 +19,7 @@ from privlearn.tables._model.numbers import decimals_of, tidy
 from privlearn.tables._model.table import BaseTable
 from privlearn.tables._reading.measures import refuse_measures
 from privlearn.tables._reading.roles import check_roles
-from privlearn.tables._reading.sheet import Sheet, labels_of, numbers_of, open_sheet
+from privlearn.tables._reading.sheet import OpenSheet, labels_of, numbers_of, open_sheet
 from privlearn.tables._reading.structure import find_structure, own_hierarchies
 
 
@@ -62,7 +62,7 @@ def read_crosstabs(
 
 
 def _read_sheet(
-    sheet: Sheet, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool
+    sheet: OpenSheet, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool
 ) -> Crosstab:
     given = numbers_of(sheet.body)
     magnitudes = signed or (kind or sheet.attrs.get(KIND)) == "magnitude"

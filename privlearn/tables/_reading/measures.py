@@ -25,7 +25,7 @@ from privlearn.tables._reading.cues import Cues
 from privlearn.tables._reading.figures import Figures
 from privlearn.tables._reading.roles import COUNT, declared_parts, with_role
 from privlearn.tables._reading.running import CALLED_RUNNING, find_running
-from privlearn.tables._reading.sheet import Sheet
+from privlearn.tables._reading.sheet import OpenSheet
 from privlearn.tables._reading.sums import find_sums
 
 
@@ -83,7 +83,7 @@ class Measure:
     what: str
 
 
-def refuse_measures(sheet: Sheet, values: Floats, *, magnitudes: bool) -> None:
+def refuse_measures(sheet: OpenSheet, values: Floats, *, magnitudes: bool) -> None:
     """Raise ``DataError`` if some lines look like other measures and have no role."""
     found = find_measures(sheet, values, magnitudes=magnitudes)
     if not found:
@@ -104,7 +104,7 @@ def refuse_measures(sheet: Sheet, values: Floats, *, magnitudes: bool) -> None:
     )
 
 
-def find_measures(sheet: Sheet, values: Floats, *, magnitudes: bool = False) -> list[Measure]:
+def find_measures(sheet: OpenSheet, values: Floats, *, magnitudes: bool = False) -> list[Measure]:
     """The lines without a role that look like other measures. NaN is a hidden value.
 
     ``magnitudes`` says that the table is known not to hold counts.

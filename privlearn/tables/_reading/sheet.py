@@ -22,7 +22,7 @@ from privlearn.tables._reading.roles import COUNT, DROP, LABEL, check_roles, nam
 
 
 @dataclass(frozen=True, repr=False)
-class Sheet:
+class OpenSheet:
     """A frame taken apart: its cells as they came, and a layout that has no cells yet.
 
     ``blocks`` numbers the rows by the heading that they stand under.
@@ -38,7 +38,7 @@ class Sheet:
 
 def open_sheet(
     data: Any, like: Layout | None = None, roles: Any = None, *, headings: bool = False
-) -> Sheet:
+) -> OpenSheet:
     """Part the labels of ``data`` from its cells.
 
     A frame without an index has its labels in as many leading columns of text as it takes to tell
@@ -86,7 +86,7 @@ def open_sheet(
         layout = replace(layout, index=_row_labels(index, kept, heading), surround=surround)
         body = body[~heading].set_axis(layout.index)
     reading = _told(layout, roles, index[heading])
-    return Sheet(body, layout, getattr(data, "attrs", {}), roles, blocks, reading)
+    return OpenSheet(body, layout, getattr(data, "attrs", {}), roles, blocks, reading)
 
 
 def labels_of(data: Any) -> list[pd.Index]:

@@ -21,7 +21,7 @@ from privlearn.tables._reading.figures import Figures, Sum
 from privlearn.tables._reading.forest import Forest
 from privlearn.tables._reading.roles import COUNT, declared_parts, with_role
 from privlearn.tables._reading.running import Running, find_running
-from privlearn.tables._reading.sheet import Sheet
+from privlearn.tables._reading.sheet import OpenSheet
 from privlearn.tables._reading.side import Side
 from privlearn.tables._reading.sums import find_sums
 
@@ -29,7 +29,7 @@ MARGINS_NAME = "privlearn.margins_name"
 
 
 def find_structure(
-    sheet: Sheet, values: Floats, margins_name: Any, hierarchies: Any
+    sheet: OpenSheet, values: Floats, margins_name: Any, hierarchies: Any
 ) -> tuple[Layout, Any]:
     """The layout of ``sheet``, and an index of its inner cells. NaN is a hidden value."""
     layout = sheet.layout
@@ -136,7 +136,7 @@ def _with_running(layout: Layout, running: list[Running], side: int, at: Ints) -
     )
 
 
-def own_hierarchies(sheets: Mapping[Hashable, Sheet], hierarchies: Any) -> dict[Hashable, Any]:
+def own_hierarchies(sheets: Mapping[Hashable, OpenSheet], hierarchies: Any) -> dict[Hashable, Any]:
     """Deal ``hierarchies`` out to the sheets that have their variables."""
     names = {key: variables_of(sheet.layout) for key, sheet in sheets.items()}
     trees = by_variable(hierarchies, [n for own in names.values() for n in own], "hierarchies")

@@ -30,7 +30,7 @@ def test_worked_example(kit, bounds, expected):
     assert np.ravel(verdict.intervals()).tolist() == list(expected)
 
 
-def test_s2_two_hidden_cells_in_each_line_are_not_enough(kit):
+def test_two_hidden_cells_in_each_line_are_not_enough(kit):
     inner = [[20, 30, 2, 40], [25, 35, 45, 50], [55, 60, 21, 22], [65, 70, 23, 24]]
     problem = kit.crosstab(inner, sensitive=[2], upl=1e-6)
     verdict = audit_bounds(problem, *kit.hide(problem, [0, 1, 5, 6, 2, 12, 13, 17, 18]))
@@ -39,7 +39,7 @@ def test_s2_two_hidden_cells_in_each_line_are_not_enough(kit):
     assert np.ravel(verdict.intervals()).tolist() == [2, 2]
 
 
-def test_s5_a_lone_respondent_subtracts_their_own_cell(kit):
+def test_a_lone_respondent_subtracts_their_own_cell(kit):
     lone = Attacker(np.array([4]), np.array([8.0]), np.array([8.0]), name="lone")
     problem = kit.crosstab(WORKED, sensitive=[6], lpl=2, upl=4, attackers=(lone,))
     verdict = audit_bounds(problem, *kit.hide(problem, PATTERN))

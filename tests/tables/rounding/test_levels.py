@@ -122,5 +122,5 @@ def test_too_small_a_base_names_the_cell_and_the_smallest_base(estimator, settin
 
 @pytest.mark.parametrize("estimator", [ControlledRounder, CellPerturber])
 def test_levels_past_the_public_bounds_fit_no_base(estimator):
-    with pytest.raises(InfeasibleError, match=r"No base can protect the cell\(s\) \(0, 0\)"):
+    with pytest.raises(InfeasibleError, match=r"No base can protect \(0, 0\)"):
         estimator(50, sensitive=[(0, 0)], protection=(4, 4)).protect(pd.DataFrame([[3, 9], [8, 7]]))

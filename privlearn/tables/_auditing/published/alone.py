@@ -37,7 +37,7 @@ from privlearn.tables._auditing.published.shares import (
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._reading.measures import find_measures, refuse_measures
-from privlearn.tables._reading.sheet import Sheet, open_sheet
+from privlearn.tables._reading.sheet import OpenSheet, open_sheet
 from privlearn.tables._reading.structure import find_structure, own_hierarchies
 from privlearn.tables._rules import MinFrequency, Rule, rule_name
 from privlearn.tables._table import Table
@@ -119,7 +119,7 @@ class AloneAuditor:
         )
         return replace(found, reading=(*found.reading, note))
 
-    def _part(self, whole: Sheet) -> tuple[Sheet, list[Share]]:
+    def _part(self, whole: OpenSheet) -> tuple[OpenSheet, list[Share]]:
         """Part the cells from the ratios, and refuse any other measure among them."""
         roles = dict(self.roles)
         while True:
@@ -142,7 +142,7 @@ class AloneAuditor:
 
     def _structure(
         self,
-        sheets: Mapping[Hashable, Sheet],
+        sheets: Mapping[Hashable, OpenSheet],
         entries: Mapping[Hashable, Entries],
         shares: Mapping[Hashable, Sequence[Share]],
     ) -> tuple[Table, Disclosed]:

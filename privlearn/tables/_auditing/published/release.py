@@ -22,7 +22,7 @@ from privlearn.tables._model.axis import Axis
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.crosstab import is_several
-from privlearn.tables._reading.sheet import Sheet
+from privlearn.tables._reading.sheet import OpenSheet
 from privlearn.tables._rules import MinFrequency, Rule
 from privlearn.tables._table import Table
 
@@ -84,8 +84,8 @@ def threshold_of(rules: Sequence[Rule]) -> int:
 
 
 def part_shares(
-    sheet: Sheet, roles: Mapping[Hashable, str], counts: Collection[str] = ()
-) -> tuple[Sheet, list[Share]]:
+    sheet: OpenSheet, roles: Mapping[Hashable, str], counts: Collection[str] = ()
+) -> tuple[OpenSheet, list[Share]]:
     """The sheet without its percentages and rates, and those."""
     body, shares = split_shares(sheet.body, roles, counts)
     if not shares:
@@ -102,7 +102,10 @@ def part_shares(
 
 
 def explain_shares(
-    shares: Sequence[Share], sheet: Sheet, cells: tuple[Floats, Floats], roles: Mapping[Any, str]
+    shares: Sequence[Share],
+    sheet: OpenSheet,
+    cells: tuple[Floats, Floats],
+    roles: Mapping[Any, str],
 ) -> tuple[list[Ratios], list[str]]:
     """What each share is a ratio of, given bounds on the sheet's ``cells``, and sentences on it."""
     found, reading = [], []
