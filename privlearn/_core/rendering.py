@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from privlearn._core.validation import counted
+
 if TYPE_CHECKING:
     from privlearn._core.report import Detail, Picture, Report
 
@@ -190,7 +192,7 @@ def _detail_table(detail: Detail, most: int) -> tuple[list[str], list[list[str]]
 
 def _left_out(detail: Detail, most: int) -> str:
     extra = len(detail.frame) - most
-    return f"  ... and {extra:,} more rows, which are in report.details." if extra > 0 else ""
+    return f"  ... and {counted(extra, 'more row')}, in report.details." if extra > 0 else ""
 
 
 def _detail_dict(detail: Detail) -> dict[str, Any]:

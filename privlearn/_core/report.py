@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from collections import Counter
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,10 @@ from privlearn._core import rendering
 from privlearn._core.files import write_text
 from privlearn.exceptions import ParameterError
 
+EACH_PASS = (
+    "This is about one pass. Every transform is a new release, in predict and in each fold of a "
+    "search too, and the budgets of releases add up."
+)
 SEED_CAVEAT = (
     "This release is seeded, which is for experiments only: someone who guesses the seed can test "
     "guesses about the data. Use random_state=None for a real release."
@@ -88,6 +93,18 @@ class Report:
         The reports of the steps, in a report on several.
     redacted : Report or None
         What ``public`` starts from, where even the names of the columns come from the data.
+
+    See Also
+    --------
+    pipeline_report : One report for all the steps of a pipeline.
+    release_with_report : A release with the report on that very release.
+
+    Examples
+    --------
+    >>> from privlearn import LaplaceMechanism
+    >>> report = LaplaceMechanism(2.0, bounds=(0, 100)).fit([[34]]).report([[34]])
+    >>> report.budget, report.confidential, report.public().confidential
+    (Budget(epsilon=2.0, delta=0.0), True, False)
     """
 
     title: str
@@ -126,15 +143,15 @@ class Report:
 
     def to_text(self) -> str:
         """The report as plain text. Long tables are cut short."""
-        return rendering.to_text(self)
+        return rendering.to_text(self._each_caveat_once())
 
     def to_html(self) -> str:
         """The report as one self-contained HTML page."""
-        return rendering.to_page(self)
+        return rendering.to_page(self._each_caveat_once())
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain Python values, ready for JSON. Pictures are left out."""
-        return rendering.to_dict(self)
+        return rendering.to_dict(self._each_caveat_once())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the report whole or not at all, as ``.html``, ``.txt`` or ``.json``."""
@@ -149,6 +166,17 @@ class Report:
             raise ParameterError(f"Cannot save a report as {path}. End it in .html, .txt or .json.")
         write_text(path, form())
 
+    def _each_caveat_once(self) -> Report:
+        """A copy in which a limit that several parts share stands at the top alone."""
+        parts = [part._each_caveat_once() for part in self.parts]
+        counts = Counter(line for part in parts for line in part.not_covered)
+        top = dict.fromkeys([*self.not_covered, *(line for line in counts if counts[line] > 1)])
+        parts = [
+            replace(part, not_covered=tuple(line for line in part.not_covered if line not in top))
+            for part in parts
+        ]
+        return replace(self, not_covered=tuple(top), parts=tuple(parts))
+
     def __getitem__(self, name: str) -> Figure:
         for figure in self.figures:
             if figure.name == name:
@@ -162,4 +190,4 @@ class Report:
         return f"<Report {self.title!r}: print it, or use to_html() or to_dict()>"
 
     def _repr_html_(self) -> str:
-        return rendering.to_fragment(self)
+        return rendering.to_fragment(self._each_caveat_once())

@@ -15,7 +15,8 @@ from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from privlearn._core.accounting.transaction import transaction
-from privlearn._core.report import Budget, Detail, Report
+from privlearn._core.mechanism import tags_of
+from privlearn._core.report import EACH_PASS, Budget, Detail, Report
 from privlearn._core.validation import check_choice, counted
 from privlearn.compose import _upstream as upstream
 from privlearn.compose._lineage import exposed_columns
@@ -100,12 +101,19 @@ def describe(
         for earlier in upstream.feeders(root, step)
         if upstream.may_mix_rows(earlier, step) or _learns(earlier, parts.get(earlier))
     ]
+    hidden = tuple(dict.fromkeys(name for part in parts.values() for name in part.hidden))
+    outside = exposed_columns(root, parts, private)
+    relations = {cost.neighbours for step in private for cost in step.costs}
 
     if not shields:
         guarantee = "Nothing is protected: no step of this pipeline protects what it returns."
     else:
         subject = "The model's training data" if model is not None else "The release"
         guarantee = f"{subject} passes through {_names(list(shields))}. "
+        if private and not (outside or mixers) and len(relations) <= 1:
+            guarantee += _overall(total, conditional=any(map(_takes_aggregate, private)))
+        elif hidden:
+            guarantee += f"It limits what the randomized columns tell of {', '.join(hidden)}. "
         if exposed:
             guarantee += counted(len(exposed), "input column comes", "input columns come")
             guarantee += " out with no protection. "
@@ -115,6 +123,9 @@ def describe(
                 "the people in the data. "
             )
         guarantee += "Each step's own guarantee is stated below."
+        if len(shields) == 1 and not (private or hidden or exposed):
+            guarantee = f"{subject} passes through {_names(list(shields))}. "
+            guarantee += next(iter(shields.values())).guarantee
 
     limits = _limits(root, shields, model)
     if mixers:
@@ -124,7 +135,7 @@ def describe(
             "maximum or a mean. Epsilon allows only for their own. Work row by row, with public "
             "constants.",
         )
-    if private and (outside := exposed_columns(root, parts, private)):
+    if private and outside:
         limits.insert(
             0,
             f"The budget does not cover {', '.join(outside)}, which no differentially private step "
@@ -140,12 +151,22 @@ def describe(
         guarantee,
         protected=tuple(protected),
         unprotected=tuple(exposed),
-        hidden=tuple(dict.fromkeys(name for part in parts.values() for name in part.hidden)),
+        hidden=hidden,
         budget=total if budgets else None,
         not_covered=tuple(limits),
         details=(Detail("Steps", _overview(parts), confidential=False),) if parts else (),
         parts=tuple(parts.values()),
     )
+
+
+def _overall(total: Budget, *, conditional: bool) -> str:
+    delta = f" and delta = {total.delta:g}" if total.delta else ""
+    terms = ", at the sensitivity stated below" if conditional else ""
+    return f"It is differentially private, with epsilon = {total.epsilon:g}{delta} in all{terms}. "
+
+
+def _takes_aggregate(step: Step) -> bool:
+    return tags_of(step.estimator).takes == "aggregate"
 
 
 def _part(step: Step, draw: bool) -> Report:
@@ -198,10 +219,7 @@ def _limits(root: Step, shields: dict[Step, Report], model: Any) -> list[str]:
             "released beside it can reveal together what each hides, and those epsilons do not add."
         )
     if shields:
-        limits.append(
-            "This is about one pass. Each fit_transform, transform and predict, and each fold of a "
-            "search, is another release."
-        )
+        limits.append(EACH_PASS)
     return limits
 
 

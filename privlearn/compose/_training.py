@@ -41,6 +41,17 @@ class PrivateTraining(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     ----------
     mechanism_ : row mechanism
         The fitted clone.
+
+    See Also
+    --------
+    pipeline_report : What a pipeline with this step protects, and what it does not.
+
+    Examples
+    --------
+    >>> from privlearn import LaplaceMechanism
+    >>> step, X = PrivateTraining(LaplaceMechanism(bounds=(0, 100))), [[34.0], [51.0]]
+    >>> step.fit_transform(X).tolist() == X, step.transform(X).tolist() == X
+    (False, True)
     """
 
     def __init__(self, mechanism: Any) -> None:

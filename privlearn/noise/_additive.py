@@ -1,29 +1,34 @@
-"""Fitting and releasing with additive noise, of either shape."""
+"""Additive noise of either shape: fitting, releasing, and saying what it costs."""
 
 from __future__ import annotations
 
+import math
 import warnings
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
+from scipy.special import ndtri
 
 from privlearn._core.accounting.cost import NEIGHBOURS, Cost
 from privlearn._core.arrays import Floats
 from privlearn._core.chunks import Chunks
-from privlearn._core.frames import Frame
+from privlearn._core.frames import Column, Frame
 from privlearn._core.margins import Margins, check_margins_name
 from privlearn._core.randomness import Ticket
+from privlearn._core.report import Detail, Figure, Report
 from privlearn._core.tags import PrivacyTags
-from privlearn._core.validation import check_choice, check_number
+from privlearn._core.validation import check_choice, check_number, counted, listing
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
-from privlearn.metrics.wasserstein import w1_noise_bound
+from privlearn.metrics.wasserstein import w1_noise_bound, w1_noisy_sample, w1_samples
 from privlearn.noise import _aggregate
-from privlearn.noise._base import PrivateMechanism
-from privlearn.noise._calibration import LARGEST_VALUE
+from privlearn.noise._base import ROW_CAVEATS, PrivateMechanism
+from privlearn.noise._calibration import LARGEST_GAUSSIAN_EPSILON, LARGEST_VALUE, least_epsilon
 from privlearn.noise._contributions import is_table, limited_frame
 from privlearn.noise._numbers import (
     EVERYWHERE,
@@ -32,12 +37,25 @@ from privlearn.noise._numbers import (
     has_missing,
     read_columns,
     read_decimals,
+    read_numbers,
     read_range,
 )
 from privlearn.noise._perturb import Sources, perturb
 from privlearn.noise._sampler import SAMPLERS
 
 _LARGEST_EPSILON = 1e100  # so that a value, counted in steps of the grid, is finite
+_AGGREGATE_CAVEATS = (
+    "The labels and shape of the table are taken as public, empty cells included. A label that "
+    "was read from the data gives away that someone has it, at any epsilon.",
+)
+_ON_TRUST = (
+    "The sensitivity is taken on trust. If one person can change the cells by more, the guarantee "
+    "is weaker in proportion. Records, with one row a person, are not protected: they need bounds."
+)
+_ONE_PERSON = (
+    "A person is one contributor, or one row if no contributor is named. Sums are biased toward "
+    "zero where people pass the limit."
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +80,10 @@ class Batch:
 
 
 class AdditiveMechanism(PrivateMechanism):
-    """Clips, adds noise on an integer grid, then rounds and clips again if asked."""
+    """Clips, adds noise on an integer grid, then rounds and clips again if asked.
+
+    Only ``randomize`` draws noise. The measures of utility and the report spend nothing.
+    """
 
     bounds: Any
     sensitivity: float | None
@@ -71,7 +92,7 @@ class AdditiveMechanism(PrivateMechanism):
     fill_value: Any
     decimals: Any
     clip: Any
-    public_labels: bool
+    public_labels: Any
     margins_name: Any
     n_jobs: int | None
 
@@ -151,7 +172,8 @@ class AdditiveMechanism(PrivateMechanism):
                 "added or removed. Leave neighbours out."
             )
         check_choice("missing", self.missing, ("error", "fill", "keep"))
-        check_choice("public_labels", self.public_labels, (False, True))
+        if not isinstance(self.public_labels, (list, tuple)):
+            check_choice("public_labels", self.public_labels, (False, True))
         check_margins_name(self.margins_name)
         if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
             raise ParameterError("n_jobs must be None, a number of threads, or -1 for every core.")
@@ -356,7 +378,255 @@ class AdditiveMechanism(PrivateMechanism):
         made = {k: (values, None) for k, values in zip(positions, wrapped, strict=True)}
         return self._assemble(frame, batch.where, made)
 
+    def w1(self, X: Any) -> pd.Series:
+        """W1 between each noised column of ``X`` and its noisy distribution. Not safe to publish.
+
+        It compares with the raw column, so it counts what clipping costs. Missing values are
+        left out, and a column with no other gives NaN.
+        """
+        batch = self._prepare(self._frame(X))
+        return self._by_label(self._w1(batch, batch.scales), "w1")
+
+    def w1_observed(self, X: Any, release: Any) -> pd.Series:
+        """W1 between each noised column of ``X`` and of its ``release``. Not safe to publish."""
+        sources = self._prepare(self._frame(X)).sources
+        pairs = zip(sources.present(), self._released_values(release), strict=True)
+        distances = [w1_samples(x, y) if x.size and y.size else math.nan for x, y in pairs]
+        return self._by_label(distances, "w1_observed")
+
+    def measure(self, X: Any) -> dict[str, float]:
+        """``{"w1": ...}``, the mean of ``w1(X)`` over the noised columns that have values."""
+        distances = self.w1(X).dropna()
+        return {"w1": float(distances.mean()) if len(distances) else 0.0}
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """Minus the mean of ``w1(X)``, in the units of the columns. Higher is better."""
+        return -self.measure(X)["w1"]
+
+    def epsilon_for_w1(self, tolerance: Any, X: Any = None) -> float:
+        """The least epsilon that keeps W1 within ``tolerance`` in every noised column.
+
+        Parameters
+        ----------
+        tolerance : float or dict by column
+            In the units of the column.
+        X : frame or array, optional
+            Without it the answer keeps ``w1_bound_`` within the tolerance, which holds for any
+            data inside the bounds and is safe to publish. With it the answer keeps ``w1(X)``
+            within it. That is often much smaller, but choosing it spends privacy.
+
+        Returns
+        -------
+        float
+            At least 1e-6. The other parameters stay as fitted.
+
+        Raises
+        ------
+        InfeasibleError
+            If no epsilon is enough, as when clipping or rounding alone costs more.
+        """
+        self._check_current()
+        fitted = Frame.of(pd.DataFrame(columns=self._labels), allow_empty=True)
+        given = self._by_column(fitted, "tolerance", tolerance)
+        limits = np.array([check_number("tolerance", limit, above=0) for limit in given])
+        batch = None if X is None else self._prepare(self._frame(X))
+
+        def enough(epsilon: float) -> bool:
+            try:
+                scales = self._calibrate(epsilon, self._cells)[0]
+            except ParameterError:
+                return False
+            w1 = self._w1_bound(scales) if batch is None else self._w1(batch, scales)
+            return not (w1 > limits).any()
+
+        return least_epsilon(enough, self._largest_epsilon(), 1e-12 if X is None else 1e-6)
+
+    def _largest_epsilon(self) -> float:
+        return LARGEST_GAUSSIAN_EPSILON
+
+    def margin_of_error(self, confidence: float = 0.95) -> pd.Series:
+        """For each noised column, how far a released value can be from the clipped true one.
+
+        It holds with probability ``confidence`` for each value, and is safe to publish.
+        """
+        self._check_current()
+        miss = 1 - check_number("confidence", confidence, above=0, below=1)
+        quantile = -math.log(miss) if self._noise == "laplace" else -ndtri(miss / 2)
+        rounding = [form.most_moved(b) for form, b in zip(self._forms, self._bounds, strict=True)]
+        return self._by_label(quantile * self._scales + rounding, "margin_of_error")
+
+    def confidence_interval(self, release: Any, confidence: float = 0.95) -> tuple[Any, Any]:
+        """For each value of ``release``, an interval that holds the clipped true value.
+
+        It is computed from the release alone, so it is safe to publish.
+
+        Returns
+        -------
+        lower, upper : frames of the same kind as ``release``
+            They hold the noised columns. A crosstab's total rows are NaN.
+        """
+        margins = self.margin_of_error(confidence)
+        frame = Frame.of(release)
+        totals = ~self._inner_rows(frame)
+        lower, upper = [], []
+        for position, margin, form, bounds in zip(
+            self._release_positions(frame), margins, self._forms, self._bounds, strict=True
+        ):
+            values = np.where(totals, np.nan, read_numbers(frame, position).astype(float))
+            # A value at the end of the output's range may stand for any beyond it.
+            low = np.where(values <= form.clip[0], -np.inf, values - margin)
+            high = np.where(values >= form.clip[1], np.inf, values + margin)
+            lower.append(Column(frame.labels[position], low.clip(*bounds)))
+            upper.append(Column(frame.labels[position], high.clip(*bounds)))
+        return frame.assemble(lower), frame.assemble(upper)
+
+    def _w1(self, batch: Batch, scales: Floats) -> Floats:
+        distances = np.full(len(scales), np.nan)
+        for k, (values, form) in enumerate(zip(batch.sources.present(), self._forms, strict=True)):
+            if values.size:
+                distances[k] = w1_noisy_sample(
+                    values,
+                    self._noise,
+                    scale=scales[k],
+                    bounds=self._bounds[k],
+                    decimals=form.decimals,
+                    clip=form.clip,
+                )
+        return distances
+
+    def _released_values(self, release: Any) -> list[Floats]:
+        """The noised columns of a release, without totals or blanks."""
+        frame = Frame.of(release)
+        rows = self._inner_rows(frame)
+        columns = (read_numbers(frame, k)[rows] for k in self._release_positions(frame))
+        return [values[~np.isnan(values)].astype(float) for values in columns]
+
+    def _inner_rows(self, release: Frame) -> Any:
+        margins = None
+        if self._table and len(release.labels) == len(self._released):
+            margins = self._margins(release, {k: at for at, k in enumerate(self._released)})
+        return np.ones(release.n_rows, bool) if margins is None else margins.inner_rows
+
+    def _by_label(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, pd.Index(self.columns_, tupleize_cols=False), float, name)
+
+    def report(self, X: Any, release: Any = None) -> Report:
+        """The guarantee, the noise, and what it costs on ``X``. It draws no noise.
+
+        Parameters
+        ----------
+        X : frame or array
+            The raw data.
+        release : frame or array, optional
+            What ``transform(X)`` returned. It adds the observed W1, and the means and standard
+            deviations after the noise.
+        """
+        frame = self._frame(X)
+        batch = self._prepare(frame)
+        raw = batch.sources.present()
+        data = {"w1": self._w1(batch, batch.scales)}
+        figures = [
+            Figure(
+                "w1_bound",
+                float(self.w1_bound_.mean()),
+                confidential=False,
+                note="mean over the columns; holds for any data that is not clipped",
+            ),
+            Figure("w1", _mean(data["w1"]), before=0.0, note="against the noisy distribution"),
+        ]
+        moments = {"before": raw}
+        if release is not None:
+            data["w1_observed"] = self.w1_observed(X, release).to_numpy()
+            observed = _mean(data["w1_observed"])
+            figures.append(Figure("w1_observed", observed, before=0.0, note="against the release"))
+            moments["after"] = self._released_values(release)
+        for name, moment in (("mean", np.mean), ("sd", np.std)):
+            for when, columns in moments.items():
+                with np.errstate(all="ignore"):
+                    data[f"{name} {when}"] = np.array(
+                        [moment(x) if x.size else np.nan for x in columns]
+                    )
+        return self._report(
+            f"{self._noise.capitalize()} noise",
+            self._guarantee(frame),
+            figures,
+            self._caveats(frame, batch),
+            rebuilt=self._table,
+            warnings=tuple(self._warnings(frame, batch, raw)),
+            details=(
+                Detail("Noise by column", self._noise_table(), confidential=False),
+                Detail("Cost by column", self._table_by_column(data)),
+            ),
+        )
+
+    def _guarantee(self, frame: Frame) -> str:
+        epsilon, delta = self._cost.epsilon, self._cost.delta
+        level = f"epsilon = {epsilon:g}" + (f" and delta = {delta:g}" if delta else "")
+        subject = "The noised columns"
+        if self.sensitivity is None:
+            change = "Replacing one row by any other"
+        else:
+            person = "Replacing" if self._neighbours == "replace" else "Adding or removing"
+            size = f"the inner cells by at most {self.sensitivity:g} in L{self._norm} norm"
+            if _aggregate.clipped_people(frame) is None:
+                subject = f"If {person.lower()} one person changes {size}, the noised columns"
+                change = "Such a change"
+            else:
+                change = f"{person} one person changes {size}, as contributions are limited. That"
+        return (
+            f"{subject} are differentially private together, with {level}. {change} "
+            f"multiplies the probability of any outcome by at most exp({epsilon:g})"
+            + (f", and adds at most {delta:g} to it." if delta else ".")
+        )
+
+    def _warnings(self, frame: Frame, batch: Batch, raw: list[Any]) -> Iterator[str]:
+        """What the values show to be amiss. Only a confidential report may tell of it."""
+        for label, values, (low, high) in zip(self.columns_, raw, self._bounds, strict=True):
+            if count := ((values < low) | (values > high)).sum():
+                yield f"{counted(count, 'value')} of {label!r} had to be clipped to the bounds."
+            if count := batch.sources.shape[1] - len(values):
+                yield f"{label!r} has {counted(count, 'value')} missing or not numeric."
+        if count := _aggregate.clipped_people(frame):
+            yield (
+                f"What {counted(count, 'person', 'people')} added was scaled down to fit the "
+                "sensitivity. W1 is measured after that."
+            )
+        if batch.margins is not None and not _aggregate.is_tabulated(frame):
+            columns = self._read(frame, [batch.where[k] for k in self._table])
+            yield from _aggregate.doubts_about_totals(batch.margins, list(columns), self._totals)
+
+    def _caveats(self, frame: Frame, batch: Batch) -> list[str]:
+        caveats = list(ROW_CAVEATS if self.sensitivity is None else _AGGREGATE_CAVEATS)
+        if self.sensitivity is not None:
+            enforced = _aggregate.clipped_people(frame) is not None
+            caveats.append(_ONE_PERSON if enforced else _ON_TRUST)
+        if (margins := batch.margins) is not None and not _aggregate.is_tabulated(frame):
+            totals = [*margins.index[~margins.inner_rows], *margins.header[~margins.inner_columns]]
+            found = listing(dict.fromkeys(totals)) or "none"
+            caveats.append(
+                f"Totals are known by their labels alone: {found} here. A total under another "
+                "label is noised as a cell, and the sensitivity must count it."
+            )
+        if self.missing == "keep":
+            caveats.append("Missing values stay missing, which reveals who has none.")
+        return caveats
+
+    def _noise_table(self) -> pd.DataFrame:
+        table: dict[str, Any] = {}
+        if self.sensitivity is None:
+            table["low"], table["high"] = np.array(self._bounds).T
+            table["share of budget"] = self._shares
+        table |= {"scale": self._scales, "w1_bound": self.w1_bound_}
+        return self._table_by_column(table | {"95% margin": self.margin_of_error().to_numpy()})
+
+    def _table_by_column(self, table: dict[str, Any]) -> pd.DataFrame:
+        return pd.DataFrame(table, pd.Index(map(str, self.columns_), name="column"))
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = self.missing != "error"
         return tags
+
+
+def _mean(values: Any) -> float:
+    return float(pd.Series(values).mean())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -19,8 +20,7 @@ from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 _WHY = (
     "A table lists only the labels that occur, so a rare label gives its owner away at any epsilon."
 )
-
-
+_FIGURE = re.compile(r"[\s$€£(.+-]*\d[\d\s.,'_]*([eE][+-]?\d+)?[\s%*)$€£]*")
 CLIPPED = "privlearn.clipped"
 """In the ``attrs`` of a table that was summed again: how many people were over the limit."""
 
@@ -46,9 +46,9 @@ def clipped_people(frame: Frame) -> int | None:
     return _note(frame, CLIPPED)
 
 
-def check_labels(frame: Frame, stated_public: bool, *, warn: bool) -> None:
+def check_labels(frame: Frame, stated_public: Any, *, warn: bool) -> None:
     """Refuse an aggregate whose labels may have come from the data, or warn where it is usual."""
-    if stated_public or is_tabulated(frame):
+    if stated_public is not False or is_tabulated(frame):
         return
     fix = "If every label comes from a public list, empty cells included, pass public_labels=True."
     if frame.named and not _is_pandas(frame):
@@ -85,11 +85,14 @@ def _only_numbers_rows(index: pd.Index) -> bool:
     return index.name is None and index.dtype.kind == "i"
 
 
-def label_columns(frame: Frame, stated_public: bool) -> list[int]:
-    """The leading columns of text or categories, which label the rows if labels are public.
+def label_columns(frame: Frame, stated_public: Any) -> list[int]:
+    """The columns that label the rows, and so are released as they are.
 
-    They stop once the rows are told apart, so that counts stored as text do not pass for labels.
+    Unless they are named, they are the leading columns of text or categories, until the rows are
+    told apart. One odd value turns counts into text, so text with a number in it is refused.
     """
+    if isinstance(stated_public, (list, tuple)):
+        return sorted(frame.locate(list(stated_public), "public_labels"))
     if not frame.named or not (stated_public or _mark(frame) == "declared"):
         return []
     index = frame.native.index if _is_pandas(frame) else pd.RangeIndex(frame.n_rows)
@@ -99,6 +102,12 @@ def label_columns(frame: Frame, stated_public: bool) -> list[int]:
         told_apart = bool(levels) and pd.MultiIndex.from_arrays(levels).is_unique
         if told_apart or pd.api.types.infer_dtype(column) not in ("string", "categorical"):
             return list(range(position))
+        if not isinstance(column.dtype, pd.CategoricalDtype) and any(map(_is_figure, column)):
+            raise DataError(
+                f"The column {frame.labels[position]!r} is text with numbers in it, so it may be "
+                "counts that would be released as they are. Name the columns that label the rows "
+                "with public_labels=[...], which may be empty."
+            )
         levels.append(column)
     return []
 
@@ -184,6 +193,11 @@ def with_totals(inner: list[Any], margins: Margins) -> list[Any]:
         if blank.any():
             columns[k][rows[blank]] = np.nan
     return columns
+
+
+def _is_figure(text: Any) -> bool:
+    """Whether a label could be a number, with separators, a currency or a footnote mark."""
+    return bool(_FIGURE.fullmatch(str(text)))
 
 
 def _names_a_total(label: Any, margins_name: Any) -> bool:

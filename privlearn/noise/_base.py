@@ -16,8 +16,8 @@ from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Column, Frame, the_columns
 from privlearn._core.mechanism import RowMechanism
 from privlearn._core.randomness import check_seed
-from privlearn._core.report import SEED_CAVEAT, Budget, Figure, Report
-from privlearn._core.validation import check_choice, check_number, listing
+from privlearn._core.report import EACH_PASS, SEED_CAVEAT, Budget, Figure, Report
+from privlearn._core.validation import check_choice, check_number, counted, listing
 from privlearn.exceptions import DataError, ParameterError
 
 ROW_CAVEATS = (
@@ -80,7 +80,8 @@ class PrivateMechanism(RowMechanism):
                 len(noised),
             ):
                 raise ParameterError(
-                    f"weights must be a dict by column, or a list of {len(noised)} numbers."
+                    "weights must be a dict by column, or a list of "
+                    f"{counted(len(noised), 'number')}."
                 )
             weights = {frame.labels[k]: weight for k, weight in zip(noised, weights, strict=True)}
         given = self._by_column(frame, "weights", weights)
@@ -165,9 +166,9 @@ class PrivateMechanism(RowMechanism):
                 f"Nothing protects {the_columns(unprotected)}. What is released as it is may give "
                 "away the rest."
             )
-        kept = "The ledger counts them." if self.ledger else "No ledger counts them."
         limits += [
-            f"Every transform is a new release, and the budgets of releases add up. {kept}",
+            EACH_PASS,
+            *([] if self.ledger else [f"No ledger counts the releases of {type(self).__name__}."]),
             "Choosing epsilon or any other setting by looking at this data, its scores or this "
             "report spends privacy that is not counted.",
             "Timing and other side channels of the machine that draws the noise.",

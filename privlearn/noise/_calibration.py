@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from privlearn._core.accounting.cost import Cost, least, log_gaussian_delta
 from privlearn._core.arrays import Floats
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import ParameterError
+from privlearn.exceptions import InfeasibleError, ParameterError
 from privlearn.noise._sampler import ERROR, STEP
 
 LARGEST_GAUSSIAN_EPSILON = 1e9
+_SMALLEST_EPSILON = 1e-6
 SMALLEST_SCALE, LARGEST_VALUE = 1e-280, 1e280
 # Left unspent, to cover the rounding of the arithmetic here and in the ledger.
 SPARE = 2.0**-40
@@ -68,6 +70,22 @@ def gaussian_scales(
     room = _room(mu, math.sqrt(cells) * STEP)
     with np.errstate(all="ignore"):
         return _checked(spans / (room * np.sqrt(shares))), Cost(epsilon, float(delta), mu, error)
+
+
+def least_epsilon(enough: Callable[[float], bool], largest: float, precision: float) -> float:
+    """Step up by factors of ten and then bisect, since W1 need not fall all the way."""
+    low = high = _SMALLEST_EPSILON
+    while not enough(high):
+        if high >= largest:
+            raise InfeasibleError(
+                f"No epsilon up to {largest:g} keeps W1 within the tolerance. Raise the tolerance, "
+                "or check what clipping to the bounds and rounding cost by themselves."
+            )
+        low, high = high, min(10 * high, largest)
+    while high > low * (1 + precision):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
 
 
 def _room(allowed: float, slack: float) -> float:

@@ -7,11 +7,11 @@ from typing import Any
 from privlearn._core.accounting.cost import Cost
 from privlearn._core.accounting.ledger import Ledger
 from privlearn._core.arrays import Floats
+from privlearn.noise._additive import AdditiveMechanism
 from privlearn.noise._calibration import gaussian_scales, laplace_scales
-from privlearn.noise._reporting import ReportedMechanism
 
 
-class LaplaceMechanism(ReportedMechanism):
+class LaplaceMechanism(AdditiveMechanism):
     """Release numbers under epsilon-differential privacy, by adding Laplace noise.
 
     Give ``bounds`` for records or ``sensitivity`` for an aggregate. Noise is added on an integer
@@ -46,14 +46,15 @@ class LaplaceMechanism(ReportedMechanism):
     clip : bool or (low, high), default=False
         True clips the output to ``bounds``. With ``sensitivity``, give a pair such as
         ``(0, None)``. Clipping biases means.
-    public_labels : bool, default=False
-        With ``sensitivity``, states that the table's labels do not come from the data. Leading
-        columns of text are then kept as row labels.
+    public_labels : bool or list of columns, default=False
+        With ``sensitivity``, states that the table's labels do not come from the data. A list
+        names the columns that label the rows, which are released as they are. True takes the
+        leading columns of text for those, and refuses one that holds any number.
     margins_name : label, None or False, default=None
         With ``sensitivity``, the label of the totals, which are rebuilt from the noisy cells.
         None looks for words such as "All" and "Total". False says that there are none.
     ledger : Ledger, optional
-        Charged for each release before any noise is drawn.
+        Charged for each release before it is returned.
     n_jobs : int, optional
         The number of threads, or -1 for every core. It does not change a seeded result.
     random_state : int, optional
@@ -69,6 +70,17 @@ class LaplaceMechanism(ReportedMechanism):
         A bound on W1 between each clipped column and its noisy distribution. Safe to publish.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
+
+    See Also
+    --------
+    GaussianMechanism : Less noise for many columns, at the price of a delta.
+    RandomizedResponse : For categories.
+    privlearn.noise.Ledger : Keeps several releases within one budget.
+
+    References
+    ----------
+    Chhachhi and Teng, "On the 1-Wasserstein Distance between Location-Scale Distributions and the
+    Effect of Differential Privacy", for what the noise costs in W1.
 
     Examples
     --------
@@ -93,7 +105,7 @@ class LaplaceMechanism(ReportedMechanism):
         fill_value: Any = None,
         decimals: Any = None,
         clip: Any = False,
-        public_labels: bool = False,
+        public_labels: Any = False,
         margins_name: Any = None,
         ledger: Ledger | None = None,
         n_jobs: int | None = None,
@@ -120,7 +132,7 @@ class LaplaceMechanism(ReportedMechanism):
         return laplace_scales(epsilon, self._spans, self._shares, cells), Cost(epsilon)
 
 
-class GaussianMechanism(ReportedMechanism):
+class GaussianMechanism(AdditiveMechanism):
     """Release numbers under (epsilon, delta)-differential privacy, by adding normal noise.
 
     The noise grows with the square root of the number of columns, where Laplace noise grows with
@@ -148,6 +160,17 @@ class GaussianMechanism(ReportedMechanism):
     scale_ : ndarray of shape (n_noised,)
         The standard deviation of each column's noise.
 
+    See Also
+    --------
+    LaplaceMechanism : Needs no delta, and adds less noise to a few columns.
+    RandomizedResponse : For categories.
+    privlearn.noise.Ledger : Keeps several releases within one budget.
+
+    References
+    ----------
+    Chhachhi and Teng, "On the 1-Wasserstein Distance between Location-Scale Distributions and the
+    Effect of Differential Privacy", for what the noise costs in W1.
+
     Examples
     --------
     >>> mechanism = GaussianMechanism(1.0, 1e-5, bounds=(0, 1)).fit([[0.3], [0.8]])
@@ -173,7 +196,7 @@ class GaussianMechanism(ReportedMechanism):
         fill_value: Any = None,
         decimals: Any = None,
         clip: Any = False,
-        public_labels: bool = False,
+        public_labels: Any = False,
         margins_name: Any = None,
         ledger: Ledger | None = None,
         n_jobs: int | None = None,

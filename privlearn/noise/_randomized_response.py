@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
@@ -12,14 +14,14 @@ from privlearn._core.accounting.cost import Cost
 from privlearn._core.accounting.ledger import Ledger
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
-from privlearn._core.randomness import Ticket
+from privlearn._core.randomness import Stream, Ticket
 from privlearn._core.report import Detail, Figure, Report
 from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.noise._alias import WORDS
 from privlearn.noise._base import ROW_CAVEATS, PrivateMechanism
+from privlearn.noise._calibration import SPARE
 from privlearn.noise._categories import Categories
-from privlearn.noise._response import estimate, redraw_words, respond
 
 _BLOCK = 1 << 16
 
@@ -48,7 +50,7 @@ class RandomizedResponse(PrivateMechanism):
         "random" answers for a value that is not declared with a uniform draw, which adds an
         equal part to each estimated count.
     ledger : Ledger, optional
-        Charged for each release before anything is drawn.
+        Charged for each release before it is returned.
     random_state : int, optional
         For experiments only. None draws from the system's cryptographic generator.
 
@@ -61,6 +63,11 @@ class RandomizedResponse(PrivateMechanism):
         The probability that a value is released unchanged.
     n_features_in_ : int
     feature_names_in_ : ndarray of str
+
+    See Also
+    --------
+    LaplaceMechanism : For numbers.
+    privlearn.noise.Ledger : Keeps several releases within one budget.
 
     Examples
     --------
@@ -247,3 +254,32 @@ class RandomizedResponse(PrivateMechanism):
         tags.input_tags.allow_nan = self.unknown == "random"
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def redraw_words(epsilon: float, size: int) -> int:
+    """How many of the 2**64 words replace a value by a uniform draw from ``size`` categories.
+
+    With probability ``p`` of that, an answer is ``1 + size (1 - p) / p`` times likelier from its
+    own value than from another. ``p`` is rounded up, so the ratio is within ``exp(epsilon)``.
+    """
+    growth = Fraction(math.expm1(min(epsilon * (1 - SPARE), 700.0)))
+    return math.ceil(WORDS * size / (size + growth))
+
+
+def respond(codes: Ints, size: int, words: int, stream: Stream) -> None:
+    """Randomize ``codes`` in place. A code of -1 is always redrawn."""
+    where = np.flatnonzero((stream.words(len(codes)) <= np.uint64(words - 1)) | (codes < 0))
+    while where.size:
+        draws = stream.words(where.size) // np.uint64((WORDS - 1) // size)
+        codes[where] = draws
+        where = where[draws >= size]  # the few words that would make some codes likelier
+
+
+def estimate(answers: Ints, redraw: float) -> tuple[Floats, Floats]:
+    """Unbiased counts from the counts of ``answers``, and their standard errors."""
+    total, other = answers.sum(), redraw / len(answers)
+    own = 1 - redraw + other
+    counts = (answers - total * other) / (1 - redraw)
+    likely = np.clip(counts, 0, total)
+    variance = likely * own * (1 - own) + (total - likely) * other * (1 - other)
+    return counts, np.sqrt(variance) / (1 - redraw)

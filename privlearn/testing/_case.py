@@ -10,6 +10,8 @@ import pandas as pd
 from sklearn.base import clone
 
 from privlearn._core.arrays import Ints, Mask
+from privlearn._core.mechanism import tags_of
+from privlearn._core.tags import PrivacyTags
 from privlearn.exceptions import ParameterError
 
 _ROWS = 1000
@@ -27,7 +29,7 @@ class Case:
     @classmethod
     def of(cls, mechanism: Any, X: Any, y: Any) -> Case:
         rng = np.random.default_rng(0)
-        records = not getattr(mechanism, "takes_tables", False)
+        records = tags_of(mechanism).takes != "table"
         if X is None and records:
             shared = rng.uniform(size=(_ROWS, 1))
             X = pd.DataFrame((shared + rng.uniform(size=(_ROWS, 3))) / 2, columns=list("abc"))
@@ -41,6 +43,10 @@ class Case:
         if "ledger" in mechanism.get_params():
             mechanism = clone(mechanism).set_params(ledger=None)
         return cls(mechanism, X, None if y is None else np.asarray(y), records)
+
+    @property
+    def tags(self) -> PrivacyTags:
+        return tags_of(self.mechanism)
 
     def has(self, parameter: str) -> bool:
         return parameter in self.mechanism.get_params()

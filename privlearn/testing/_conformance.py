@@ -9,7 +9,7 @@ from typing import Any
 from privlearn._core.registry import is_mechanism
 from privlearn._core.validation import check_choice, counted
 from privlearn.exceptions import ParameterError, PrivacyWarning, PrivlearnError
-from privlearn.testing import _interface, _noise, _secrecy
+from privlearn.testing import _interface, _noise, _releases, _secrecy
 from privlearn.testing._case import Case
 
 _CHECKS: dict[str, Callable[[Case], str | None]] = {
@@ -24,6 +24,8 @@ _CHECKS: dict[str, Callable[[Case], str | None]] = {
     "seed_repeats": _noise.seed_repeats,
     "seeded_noise_not_reused": _noise.seeded_noise_not_reused,
     "columns_get_own_noise": _noise.columns_get_own_noise,
+    "charged_once": _releases.charged_once,
+    "works_in_chunks": _releases.works_in_chunks,
 }
 
 
@@ -39,12 +41,13 @@ def check_mechanism(
     """Check that a mechanism follows privlearn's contract.
 
     It catches the usual faults of implementation: changing the input, keeping raw rows, reusing
-    noise, and losing the index. It cannot prove a privacy guarantee.
+    noise, losing the index, and charging a ledger twice or not at all.
+    It cannot prove a privacy guarantee.
 
     Parameters
     ----------
     mechanism : estimator, or a class that needs no arguments
-        Only clones of it are used, without its ledger.
+        Only clones of it are used, and its own ledger is never charged.
     X : pandas.DataFrame, optional
         Test data that suits it, with a few hundred rows or more. By default, three related
         columns ``a``, ``b`` and ``c`` in (0, 1), or a crosstab for a table mechanism.

@@ -43,7 +43,7 @@ def index_kept(case: Case) -> str | None:
     if not isinstance(release, pd.DataFrame):
         return f"a DataFrame came back as a {type(release).__name__}, without its index"
     row_for_row = isinstance(case.mechanism, RowMechanism) or len(release) == len(case.X)
-    if row_for_row and not release.index.equals(case.X.index):
+    if row_for_row and case.tags.makes != "summary" and not release.index.equals(case.X.index):
         return "the release lost the index of its input; build it with Frame.assemble"
     return None
 

@@ -17,7 +17,7 @@ _CORRELATED = 0.9
 
 
 def fresh_noise(case: Case) -> str | None:
-    if not _is_random(case):
+    if not is_random(case):
         return _fixed_noise(case)
     mechanism = case.fitted()
     copy = pickle.loads(pickle.dumps(mechanism))
@@ -27,6 +27,8 @@ def fresh_noise(case: Case) -> str | None:
         "an unpickled copy": copy.transform(case.data()),
         "a clone": case.release(),
     }
+    if case.tags.charged_at == "fit":  # its transform only shows the release again
+        repeats = {"a clone": repeats["a clone"]}
     for who, release in repeats.items():
         if same(first, release):
             return f"without a seed, {who} reuses the same noise; draw from ticket.stream()"
@@ -45,13 +47,14 @@ def seed_repeats(case: Case) -> str | None:
 
 
 def seeded_noise_not_reused(case: Case) -> str | None:
-    if not (case.records and case.has("random_state") and _is_random(case)):
+    if not (case.records and case.has("random_state") and is_random(case)):
         return None
     half = len(case.X) // 2
     other_batch = np.r_[np.arange(half)[::-1], np.arange(half, len(case.X))]
     first = case.fitted(random_state=0).transform(case.data())
     second = case.fitted(random_state=0).transform(case.data(other_batch))
-    if len(first) == len(case.X) and same(np.asarray(first)[half:], np.asarray(second)[half:]):
+    row_for_row = len(first) == len(case.X) and case.tags.makes != "summary"
+    if row_for_row and same(np.asarray(first)[half:], np.asarray(second)[half:]):
         return "with a seed, another batch reuses the same noise; key the stream by the batch"
     epsilon = case.mechanism.get_params().get("epsilon")
     if epsilon:
@@ -62,7 +65,7 @@ def seeded_noise_not_reused(case: Case) -> str | None:
 
 
 def columns_get_own_noise(case: Case) -> str | None:
-    if not (case.records and _is_random(case)):
+    if not (case.records and is_random(case)):
         return None
     noise = _noise(case)
     # A mechanism that redraws whole rows moves its columns together, in steps that repeat.
@@ -73,7 +76,7 @@ def columns_get_own_noise(case: Case) -> str | None:
     return None
 
 
-def _is_random(case: Case) -> bool:
+def is_random(case: Case) -> bool:
     first, second = _two_draws(case)
     return (
         np.shape(first) == np.shape(second)

@@ -200,3 +200,21 @@ def test_what_cannot_be_followed_is_refused():
     hidden = make_pipeline(StandardScaler(), VotingClassifier([("model", model)]))
     with pytest.raises(ParameterError, match="Cannot follow the data through VotingClassifier"):
         pipeline_report(hidden.fit(DATA, Y), DATA)
+
+
+def test_a_report_opens_with_the_overall_guarantee_and_gives_each_caveat_once():
+    pipeline = make_pipeline(only("a"), noise(epsilon=0.5)).fit(DATA)
+    report = pipeline_report(pipeline, DATA, pictures=False)
+    assert "differentially private, with epsilon = 1.5 in all" in report.guarantee
+    for shown in (report, report.public()):
+        text = " ".join(shown.to_text().split())
+        for caveat in {line for part in (report, *report.parts) for line in part.not_covered}:
+            assert text.count(caveat) == 1
+    for partly in (only("a"), make_pipeline(Normalizer(), StandardScaler(), noise())):
+        report = pipeline_report(partly.fit(DATA), DATA, pictures=False)
+        assert "differentially private" not in report.guarantee
+
+
+def test_a_report_opens_with_what_was_hidden(people):
+    report = pipeline_report(mixed().fit(people), people, pictures=False)
+    assert "tell of sex" in report.guarantee and "Hidden: sex" in report.to_text()[:500]

@@ -190,6 +190,24 @@ def test_several_label_columns_are_kept():
     pd.testing.assert_frame_equal(noised(table)[["town", "sex"]], table[["town", "sex"]])
 
 
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("counts", [["12", "n/a", "7"], ["1,200", "<5", "3,400"]])
+@pytest.mark.parametrize("before", [{}, {"town": ["a", "a", "b"]}])
+def test_counts_that_an_odd_value_turned_to_text_do_not_pass_for_labels(before, counts, kind):
+    table = kind(before | {"men": counts, "women": [3, 4, 5]})
+    with pytest.raises(DataError, match="'men' is text with numbers.*public_labels="):
+        noised(table, missing="keep")
+    release = noised(table, public_labels=list(before), missing="fill", fill_value=0)
+    assert all(isinstance(value, float) and value % 1 for value in release["men"])
+
+
+def test_labels_that_are_numbers_are_kept_when_named():
+    table = pd.DataFrame({"n": [7, 9], "year": [2023, 2024], "age": ["17", "18+"]})
+    release = noised(table, public_labels=["age", "year"])
+    assert release[["year", "age"]].equals(table[["year", "age"]])
+    assert (release["n"] != table["n"]).all()
+
+
 def test_a_polars_table_from_tabulator(people):
     records = pl.from_pandas(people.astype({"town": str}))
     table = Tabulator("town", "age", categories=DECLARED).fit_transform(records)

@@ -10,7 +10,7 @@ from scipy import stats
 
 from privlearn.base import Stream
 from privlearn.noise._alias import WORDS, AliasTable
-from privlearn.noise._response import respond
+from privlearn.noise._randomized_response import respond
 from privlearn.noise._sampler import CAP, LAP, RETRY, SAMPLERS, STAIRS
 
 WIDTH = 300_000_000_007

@@ -5,9 +5,11 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.preprocessing import StandardScaler
 
 import privlearn as pl
-from privlearn.base import Budget, Report, Ticket
+from privlearn.base import Budget, Cost, Report, Stream, Ticket
 from privlearn.exceptions import ParameterError
 from privlearn.testing import ConformanceError, check_mechanism
+from tests import plugins
+from tests.plugins import Blur, Sums
 
 
 class Jitter(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -139,9 +141,68 @@ class ReportsText(Jitter):
         return "private"
 
 
+class IgnoresItsLedger(Jitter):
+    def __init__(self, epsilon=1.0, random_state=None, ledger=None):
+        super().__init__(epsilon, random_state)
+        self.ledger = ledger
+
+
+class ChargesAgain(Blur):
+    def transform(self, X):
+        if self.ledger:
+            self.ledger.charge(self.epsilon)
+        return super().transform(X)
+
+
+class ChargesTooLittle(Blur):
+    def privacy_cost(self):
+        return Cost(self.epsilon / 3)
+
+
+class ScoresByReleasing(Blur):
+    def score(self, X, y=None):
+        return -float((self.transform(X) - X).abs().mean(axis=None))
+
+
+class ChargesEachChunk(Blur):
+    def transform_chunk(self, X, ticket, *, position):
+        return super().transform_chunk(X, self.start_release(), position=position)
+
+
+class IgnoresThePosition(Blur):
+    def randomize(self, frame, ticket):
+        return super().randomize(frame, ticket.at(None))
+
+
+class RedrawsAChunk(Blur):
+    def randomize(self, frame, ticket):
+        return super().randomize(frame, ticket if ticket.position is None else Ticket())
+
+
+class FailsWithoutRows(Blur):
+    def randomize(self, frame, ticket):
+        frame.column(0).iloc[0]
+        return super().randomize(frame, ticket)
+
+
+class ReadsTheFirstChunk(Sums):
+    def randomize(self, chunks, ticket):
+        return pd.DataFrame([self.noise_.add(chunks.head().sum(), Stream())], columns=list("abc"))
+
+
 @pytest.mark.parametrize(
     ("faulty", "check"),
     [
+        (plugins.DeclaresNoCost, "charged_once"),
+        (IgnoresItsLedger, "charged_once"),
+        (ChargesAgain, "charged_once"),
+        (ChargesTooLittle, "charged_once"),
+        (ScoresByReleasing, "charged_once"),
+        (ChargesEachChunk, "charged_once"),
+        (IgnoresThePosition, "works_in_chunks"),
+        (RedrawsAChunk, "works_in_chunks"),
+        (FailsWithoutRows, "works_in_chunks"),
+        (ReadsTheFirstChunk, "works_in_chunks"),
         (ChangesInput, "input_unchanged"),
         (KeepsRows, "no_raw_rows_kept"),
         (KeepsOneRow, "no_raw_rows_kept"),
@@ -190,6 +251,11 @@ def test_a_sound_mechanism_passes_and_a_check_can_be_skipped():
 )
 def test_the_built_in_mechanisms_conform(mechanism):
     check_mechanism(mechanism)
+
+
+@pytest.mark.parametrize("plugin", [Blur, plugins.ChargesUnlessPaid, Sums, plugins.SumsAtFit])
+def test_sound_plugins_with_a_ledger_conform(plugin):
+    check_mechanism(plugin)
 
 
 def test_the_built_in_mechanisms_conform_on_categories(adult):

@@ -55,6 +55,19 @@ class Ledger:
     path : pathlib.Path
         Absolute.
     epsilon, delta : float
+
+    See Also
+    --------
+    privlearn.base.Cost : What a mechanism declares that one release costs.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     ledger = Ledger(f"{folder}/budget.db", epsilon=3)
+    ...     ledger.charge(1, label="counts by region")
+    ...     ledger.remaining
+    Budget(epsilon=2.0, delta=0.0)
     """
 
     def __init__(
