@@ -42,6 +42,9 @@ class TableResult(ABC):
         Whether the loss is proven least.
     audit : Audit
         What an attacker can learn from the release.
+    timed_out : bool
+        Whether the clock stopped a part of the search, so that another run may differ. Otherwise
+        the search ended by itself or on counted work.
     """
 
     table: Table
@@ -49,6 +52,7 @@ class TableResult(ABC):
     lower_bound: float
     optimal: bool
     audit: Audit
+    timed_out: bool = False
 
     @property
     def published(self) -> Any:

@@ -22,6 +22,7 @@ class _Meter:
     deadline: Deadline
     bar: tqdm | None
     work: float = 0.0
+    timed_out: bool = False
 
 
 class WorkLimit:
@@ -43,12 +44,23 @@ class WorkLimit:
         return self._meter.work
 
     @property
+    def work_left(self) -> float:
+        return max(0.0, self._most_work - self.work)
+
+    @property
+    def timed_out(self) -> bool:
+        """Whether the clock has stopped any part, so that another run may take other steps."""
+        return self._meter.timed_out
+
+    @property
     def remaining(self) -> float:
         """The seconds left, which are none once the work is spent."""
         self.tick()
         if self.work >= self._most_work:
             return 0.0
-        return max(0.0, self.deadline.remaining - self.reserve)
+        seconds = max(0.0, self.deadline.remaining - self.reserve)
+        self._meter.timed_out |= seconds == 0
+        return seconds
 
     @property
     def expired(self) -> bool:
@@ -76,6 +88,12 @@ class WorkLimit:
         part._most_work = self.work + (self._most_work - self.work) * fraction
         return part
 
+    def allowing(self, work: float) -> WorkLimit:
+        """The same deadline with so much ``work`` from here on, be that more or less."""
+        part = copy.copy(self)
+        part._most_work = self.work + work
+        return part
+
     def count(self, work: float) -> None:
         """Count work whose result is wanted even if it has reached the limit."""
         self._meter.work += work
@@ -88,6 +106,8 @@ class WorkLimit:
     def attempt(self, program: LinearProgram, latest: WorkLimit | None = None) -> Solution:
         """Solve, perhaps only in part. A solver that overruns the limit is left at ``latest``."""
         solution = program.solve(self.remaining, tick=latest.check if latest else self.tick)
+        if solution.status is Status.STOPPED:
+            self._meter.timed_out |= self.deadline.remaining <= self.reserve
         rows, columns = program.n_rows, program.n_columns
         self.count(1.5e-4 + 2e-7 * (rows + columns))
         self.count(solution.iterations * (1e-5 + 3e-8 * rows + 5e-9 * columns))
