@@ -1,0 +1,53 @@
+"""A safe pattern for a table of any size, at once, if there is one."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from privlearn._core.arrays import Mask
+from privlearn.tables._problem import Problem
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.requirements import UnprotectableError
+
+
+class SafePattern(NamedTuple):
+    """The hidden cells, sensitive ones included, and a deviation in each row of ``witnesses``."""
+
+    hidden: Mask
+    witnesses: sparse.csr_array
+
+
+def safe_pattern(
+    problem: Problem,
+    limit: WorkLimit,
+    *,
+    free: Mask | None = None,
+    known: sparse.csr_array | None = None,
+    effort: int = 2000,
+) -> SafePattern:
+    """Meet every requirement against every attacker. It loads compiled code.
+
+    Cells that are ``free`` cost nothing, and are hidden only if a witness changes them. The
+    deviations in the rows of ``known`` are tried first. ``effort`` is the number of cells to look
+    at for a cheaper hypercube, once one is found.
+
+    Raises
+    ------
+    UnprotectableError
+        If no pattern is safe.
+    """
+    from privlearn.tables._solvers.suppression.hypercubes.covering import Coverer
+
+    if (clash := problem.sensitive & problem.must_publish).any():
+        raise UnprotectableError(np.flatnonzero(clash))
+    weights = problem.weights
+    # A cell of weight zero is still not hidden without need.
+    prices = np.maximum(weights, 1e-3 * weights[weights > 0].min(initial=1.0))
+    prices[problem.sensitive if free is None else problem.sensitive | free] = 0.0
+    witnesses = Coverer(problem, limit).cover(prices, known, effort)
+    hidden = problem.sensitive.copy()
+    hidden[witnesses.indices] = True
+    return SafePattern(hidden, witnesses)

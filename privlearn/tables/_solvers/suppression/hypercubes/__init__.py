@@ -1,0 +1,1 @@
+"""Deviations that are products of one path in each variable. Importing this loads numba."""

@@ -1,0 +1,191 @@
+"""Giving every requirement a witness: hypercubes where there are any, and else a linear program."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from privlearn._core.arrays import Floats, Ints, Mask
+from privlearn.tables._problem import Attackers, Problem
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.requirements import TOLERANCE, Deviation, UnprotectableError
+from privlearn.tables._solvers.suppression.hypercubes import search
+from privlearn.tables._solvers.suppression.hypercubes.lattice import Lattice, find_lattice
+from privlearn.tables._solvers.suppression.hypercubes.search import (
+    DOUBT,
+    PRICE,
+    SERVED,
+    UNSERVED,
+    Batch,
+    Demands,
+    Scratch,
+)
+from privlearn.tables._solvers.suppression.hypercubes.teams import (
+    Team,
+    demands_of,
+    objectors,
+    teams,
+)
+from privlearn.tables._solvers.suppression.nearby import NearbySubproblem
+
+_BATCH = 4_000_000  # entries
+_SECONDS_A_LOOKUP = 2e-8
+_WORK_ON_LOST_CAUSE = 1.0  # to name more cells, once one is known that cannot be protected
+
+
+class Coverer:
+    """Meets all requirements of a problem in turn, each at the least extra price that it finds."""
+
+    def __init__(self, problem: Problem, limit: WorkLimit) -> None:
+        self._problem, self._limit = problem, limit
+        self._attackers = Attackers.of(problem.attackers)
+        self._teams = [team for team in teams(problem, self._attackers) if team.levels.any()]
+
+    @cached_property
+    def _lattice(self) -> Lattice | None:
+        rows = sparse.csr_array(self._problem.matrix, dtype=np.float64, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        movable = np.any([team.slacks.any(axis=0) for team in self._teams], axis=0)
+        return find_lattice(rows, movable)
+
+    @cached_property
+    def _memory(self) -> tuple[Scratch, Batch]:
+        assert self._lattice is not None
+        starts, cells = np.zeros(_BATCH // 8, dtype=np.int64), np.zeros(_BATCH, dtype=np.int64)
+        return Scratch.of(self._lattice), Batch(starts, cells, np.zeros(_BATCH), starts[:1].copy())
+
+    @cached_property
+    def _nearby(self) -> NearbySubproblem:
+        return NearbySubproblem(self._problem.matrix, self._limit)
+
+    def cover(
+        self, prices: Floats, known: sparse.csr_array | None, effort: int
+    ) -> sparse.csr_array:
+        """Witnesses of every requirement: those of ``known`` that serve, and new ones."""
+        n_cells = prices.size
+        found = [_rows([0], [], np.zeros(0), n_cells)]
+        if not self._teams:
+            return found[0]
+        terms = np.zeros((n_cells if self._lattice is None else self._lattice.keys.size, 4))
+        terms[:, :2], terms[:n_cells, PRICE] = np.inf, prices
+        terms[self._attackers.cells, DOUBT] = 1e-3 * prices[prices > 0].min(initial=1.0)
+        lost: list[int] = []
+        for team in self._teams:
+            demands = demands_of(self._problem, self._attackers, team)
+            terms[:n_cells, :2] = team.slacks.T
+            for rows in found:
+                self._credit(demands, terms, rows)
+            if known is not None:
+                found.append(known[np.flatnonzero(self._credit(demands, terms, known))])
+            found += self._serve(team, demands, terms, effort, lost)
+        if lost:
+            raise UnprotectableError(np.array(lost))
+        return sparse.csr_array(sparse.vstack(found, format="csr"))
+
+    def _credit(self, demands: Demands, terms: Floats, rows: sparse.csr_array) -> Mask:
+        useful = np.zeros(rows.shape[0], dtype=bool)
+        if useful.size:
+            parts = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
+            batch = Batch(*parts, rows.data.astype(np.float64), parts[0])
+            search.credit_rows(demands, terms, batch, useful)
+            self._limit.count(2 * _SECONDS_A_LOOKUP * rows.nnz)
+        return useful
+
+    def _agenda(self, demands: Demands) -> Ints:
+        """The open requirements. Totals come first, since their witnesses pass through parts."""
+        wanted = np.flatnonzero(demands.waiting[:, 0] != SERVED)
+        levels, cells = demands.levels[wanted // 2, wanted % 2], wanted // 2
+        if self._lattice is None:
+            return wanted[np.argsort(-levels, kind="stable")]
+        leaves = (self._lattice.first_below < 0)[self._lattice.codes[cells]].sum(axis=1)
+        return wanted[np.lexsort((-levels, leaves))]
+
+    def _serve(
+        self, team: Team, demands: Demands, terms: Floats, effort: int, lost: list[int]
+    ) -> Iterator[sparse.csr_array]:
+        agenda, limit, n_cells = self._agenda(demands), self._limit, team.levels.shape[1]
+        until = np.inf
+        while agenda.size and limit.work < until:
+            stuck = True
+            if self._lattice is not None:
+                scratch, batch = self._memory
+                scratch.work[0] = batch.filled[0] = 0
+                done, stuck = search.meet_in_turn(
+                    self._lattice, scratch, demands, terms, batch, agenda, effort
+                )
+                agenda, starts = agenda[done:], batch.starts[: batch.filled[0] + 1]
+                yield _rows(starts, batch.cells[: starts[-1]], batch.amounts[: starts[-1]], n_cells)
+                limit.count(_SECONDS_A_LOOKUP * scratch.work[0])
+            if lost and limit.expired:
+                return
+            if agenda.size:
+                limit.check()
+            if not stuck:
+                continue
+            requirement, agenda = int(agenda[0]), agenda[1:]
+            if demands.waiting[requirement, 0] == SERVED:
+                continue
+            deviations = self._solve(team, demands, terms[:n_cells], requirement)
+            if deviations is None:
+                lost.append(requirement // 2)
+                until = min(until, limit.work + _WORK_ON_LOST_CAUSE)
+            elif deviations:
+                starts = np.cumsum([0, *(found.cells.size for found in deviations)])
+                cells, amounts = map(np.concatenate, zip(*deviations, strict=True))
+                yield (rows := _rows(starts, cells, amounts, n_cells))
+                self._credit(demands, terms, rows)
+
+    def _solve(
+        self, team: Team, demands: Demands, terms: Floats, requirement: int
+    ) -> list[Deviation] | None:
+        """Meet a requirement by linear programs, for one attacker after another."""
+        cell, side = divmod(requirement, 2)
+        upl, lpl, spl = team.levels[:, cell]
+        count, first = demands.waiting[requirement]
+        waiting = None if count == UNSERVED else set(demands.pool[first : first + count].tolist())
+        if spl > lpl + upl:  # the demands are just one way to meet it
+            waiting = None
+            demands.waiting[2 * cell : 2 * cell + 2, 0] = SERVED
+        else:
+            upl, lpl, spl = upl * (1 - side), lpl * side, 0.0
+            demands.waiting[requirement, 0] = SERVED
+        found: list[Deviation] = []
+        while waiting is None or waiting:
+            insider = None if waiting is None else min(waiting)
+            own = slice(0) if insider is None else slice(*demands.starts[insider : insider + 2])
+            known = demands.cells[own]
+            terms[known, :2] = demands.slacks[own, :2]
+            deviations = self._meet(terms, cell, upl, lpl, spl)
+            terms[known, :2] = team.slacks[:, known].T
+            if deviations is None:
+                return None
+            found += deviations
+            doubters = set().union(*(objectors(demands, cell, one) for one in deviations))
+            waiting = doubters if waiting is None else (waiting & doubters) - {min(waiting)}
+        return found
+
+    def _meet(
+        self, terms: Floats, cell: int, upl: float, lpl: float, spl: float
+    ) -> list[Deviation] | None:
+        up, down, prices = terms.T[:3]
+        rise, rising = self._nearby.reach(cell, 1, max(upl, spl - lpl), up, down, prices)
+        rest = spl - rise if rise + lpl < spl * (1 - TOLERANCE / 10) else lpl
+        fall, falling = self._nearby.reach(cell, -1, rest, up, down, prices)
+        enough = 1 - TOLERANCE
+        if rise < upl * enough or fall < lpl * enough or rise + fall < spl * enough:
+            return None
+        prices[rising.cells] = prices[falling.cells] = 0.0
+        return [found for found in (rising, falling) if found.cells.size]
+
+
+def _rows(starts: Any, cells: Any, amounts: Floats, n_cells: int) -> sparse.csr_array:
+    """A copy as a sparse array. Small whole amounts, the usual ones, take a byte each."""
+    small = np.clip(amounts, -127, 127).astype(np.int8)
+    data = small if (small == amounts).all() else amounts.copy()
+    parts = data, np.array(cells, dtype=np.int32), np.array(starts, dtype=np.int32)
+    return sparse.csr_array(parts, shape=(len(starts) - 1, n_cells))

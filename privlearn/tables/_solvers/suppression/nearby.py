@@ -1,0 +1,121 @@
+"""The attacker subproblem of a large table, solved on the cells near the one in question."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from privlearn._core.arrays import Floats, Ints
+from privlearn._core.lp import LinearProgram, Status
+from privlearn.tables._solvers.limit import WorkLimit
+from privlearn.tables._solvers.requirements import TOLERANCE, Deviation, entries_of
+from privlearn.tables._solvers.subproblem import NOISE
+
+_FIRST_CELLS = 400
+_UNLIMITED = 1e7  # slack, in protection levels, that no deviation comes near using
+_PRESOLVED: dict[str, Any] = {"presolve": "on", "primal_feasibility_tolerance": TOLERANCE}
+
+
+class NearbySubproblem:
+    """Finds deviations by column generation, so its answers hold for the whole table."""
+
+    def __init__(self, matrix: sparse.csr_array, limit: WorkLimit) -> None:
+        rows = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+        rows.sum_duplicates()
+        rows.eliminate_zeros()
+        largest = np.maximum.reduceat(np.abs(np.r_[rows.data, 0.0]), rows.indptr[:-1])
+        rows.data /= np.repeat(largest, np.diff(rows.indptr))
+        self._rows, self._columns, self._limit = rows, rows.tocsc(), limit
+
+    def deviation(
+        self, cell: int, sense: int, level: float, up: Floats, down: Floats, prices: Floats
+    ) -> Deviation | None:
+        """A cheap deviation within the slacks that takes ``cell`` by ``level``, if there is one."""
+        distance, found = self.reach(cell, sense, level, up, down, prices)
+        return found if distance >= level * (1 - TOLERANCE) else None
+
+    def reach(
+        self, cell: int, sense: int, level: float, up: Floats, down: Floats, prices: Floats
+    ) -> tuple[float, Deviation]:
+        """How far ``cell`` can go, up to ``level``, and a cheap deviation that takes it there."""
+        level = min(level, (up if sense > 0 else down)[cell])
+        if level <= 0:
+            return 0.0, Deviation(np.zeros(0, dtype=np.int64), np.zeros(0))
+        cells = new = np.array([cell])
+        while new.size and cells.size < _FIRST_CELLS:
+            equations = np.unique(self._columns.indices[entries_of(self._columns, new)[0]])
+            new = np.setdiff1d(self._rows.indices[entries_of(self._rows, equations)[0]], cells)
+            new = new[(up[new] > 0) | (down[new] > 0)]
+            new = new[np.argsort(prices[new], kind="stable")[:_FIRST_CELLS]]
+            cells = np.r_[cells, new]
+        while True:
+            matrix, equations = self._part(cells)
+            lower, upper = -_scaled(down[cells], level), _scaled(up[cells], level)
+            lower[0], upper[0] = sorted((0.0, float(sense)))
+            gain = -sense * (np.arange(cells.size) == 0)
+            program = LinearProgram(gain, matrix, 0.0, 0.0, lower=lower, upper=upper, **_PRESOLVED)
+            solution = self._limit.solve(program).require_optimal("An attacker's problem")
+            share = -solution.objective
+            if share >= 1 - TOLERANCE / 10:
+                break
+            new = self._promising(cells, equations, solution.row_duals, up, down, prices)
+            if not new.size:
+                break
+            cells = np.r_[cells, new]
+        change = np.clip(solution.x, lower, upper)
+        if share > NOISE:
+            change = self._cheaper(matrix, change, lower, upper, prices[cells])
+        moved = np.flatnonzero(np.abs(change) > NOISE)
+        return abs(change[0]) * level, Deviation(cells[moved], change[moved] * level)
+
+    def _part(self, cells: Ints) -> tuple[sparse.csc_array, Ints]:
+        entries, sizes = entries_of(self._columns, cells)
+        used, rows = np.unique(self._columns.indices[entries], return_inverse=True)
+        parts = self._columns.data[entries], rows, np.append(0, np.cumsum(sizes))
+        return sparse.csc_array(parts, shape=(used.size, cells.size)), used
+
+    def _promising(
+        self, cells: Ints, equations: Ints, duals: Floats, up: Floats, down: Floats, prices: Floats
+    ) -> Ints:
+        """None if no other cell can add to the reach. Else those that can, and their neighbours."""
+        tight = np.abs(duals) > NOISE
+        entries, sizes = entries_of(self._rows, equations[tight])
+        near, at = np.unique(self._rows.indices[entries], return_inverse=True)
+        slopes = np.bincount(at, np.repeat(duals[tight], sizes) * self._rows.data[entries])
+        helps = (np.abs(slopes) > TOLERANCE) & (np.where(slopes > 0, up[near], down[near]) > 0)
+        best = np.setdiff1d(near[helps], cells)
+        if not best.size:
+            return best
+        most = cells.size // 2 + 1
+        best = best[np.argsort(prices[best], kind="stable")[:most]]
+        around = np.unique(self._columns.indices[entries_of(self._columns, best)[0]])
+        others, shared = np.unique(
+            self._rows.indices[entries_of(self._rows, around)[0]], return_counts=True
+        )
+        usable = ((up[others] > 0) | (down[others] > 0)) & ~np.isin(others, np.r_[cells, best])
+        others, shared = others[usable], shared[usable]
+        return np.r_[best, others[np.lexsort((prices[others], -shared))[:most]]]
+
+    def _cheaper(
+        self, matrix: sparse.csc_array, change: Floats, lower: Floats, upper: Floats, prices: Floats
+    ) -> Floats:
+        """The cheapest deviation that takes the first cell as far as ``change`` does."""
+        n, slacks = change.size, np.r_[upper, -lower]
+        price = np.minimum(prices / (np.median(prices[prices > 0]) if prices.any() else 1.0), 1e5)
+        # A cell with less slack than the level carries part of the deviation at its whole price.
+        cost = np.tile(price, 2) / np.clip(slacks, 1e-3, 1.0) + 1e-4
+        least, own = np.zeros(2 * n), n * (change[0] < 0)
+        least[own] = slacks[own] = abs(change[0])
+        both = sparse.hstack([matrix, -matrix], format="csc")
+        program = LinearProgram(cost, both, 0.0, 0.0, lower=least, upper=slacks, **_PRESOLVED)
+        solution = self._limit.solve(program)
+        if solution.status is not Status.OPTIMAL:
+            return change
+        parts = np.clip(solution.x, least, slacks)
+        return parts[:n] - parts[n:]
+
+
+def _scaled(slack: Floats, unit: float) -> Floats:
+    return np.where(slack > _UNLIMITED * unit, np.inf, np.minimum(slack, _UNLIMITED * unit) / unit)
