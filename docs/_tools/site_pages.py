@@ -28,31 +28,28 @@ def public_names(module):
     ]
 
 
-def api_page(module, names):
-    """Return reStructuredText with a summary table of the names, and then each one's entry."""
+def api_page(module, names, homes):
+    """Return reStructuredText with a summary table of the names, and then each one's entry.
+
+    ``homes`` maps each object to the first name that exports it. Only that one gets the entry.
+    """
     title = module.__name__
     lines = [title, "=" * len(title), "", f".. automodule:: {title}", "   :no-members:", ""]
     lines += [".. autosummary::", "   :nosignatures:", "", *(f"   {name}" for name in names), ""]
     for name in names:
         value = getattr(module, name)
-        if not inspect.isclass(value):
+        if (home := homes[id(value)]) != f"{title}.{name}":
+            lines += [f".. py:data:: {name}", "", f"   The same as :py:obj:`{home}`."]
+        elif not inspect.isclass(value):
             lines.append(f".. auto{'function' if callable(value) else 'data'}:: {name}")
         elif issubclass(value, BaseException):
             lines += [f".. autoexception:: {name}", "   :show-inheritance:"]
         else:
             lines.append(f".. autoclass:: {name}")
-            if title == "privlearn.base" and (hooks := _hooks(value)):
-                lines.append(f"   :private-members: {', '.join(hooks)}")
             if title != "privlearn.base" and not issubclass(value, (tuple, str, dict)):
                 lines.append(f"   :inherited-members: {FOREIGN_BASES}")
         lines.append("")
     return "\n".join(lines)
-
-
-def _hooks(cls):
-    """Return the private methods of a base class that the page on plugins tells authors about."""
-    guide = (Path(__file__).parents[1] / "plugins.md").read_text(encoding="utf-8")
-    return [name for name in vars(cls) if name[0] == "_" != name[1] and f"`{name}" in guide]
 
 
 def write_api(app):
@@ -62,6 +59,10 @@ def write_api(app):
     pages = {module: public_names(module) for module in modules}
     listed = {name for names in pages.values() for name in names}
     pages[privlearn] = [name for name in privlearn.__all__ if name not in listed]
+    homes = {}
+    for module, names in pages.items():
+        for name in names:
+            homes.setdefault(id(getattr(module, name)), f"{module.__name__}.{name}")
 
     folder = Path(app.srcdir, "api", "generated")
     shutil.rmtree(folder, ignore_errors=True)
@@ -69,7 +70,7 @@ def write_api(app):
     tables = []
     for module, names in pages.items():
         title = module.__name__
-        (folder / f"{title}.rst").write_text(api_page(module, names), encoding="utf-8")
+        (folder / f"{title}.rst").write_text(api_page(module, names, homes), encoding="utf-8")
         tables += [f":mod:`{title}`", "-" * (len(title) + 7), ""]
         tables += [inspect.getdoc(module).split("\n\n")[0], ""]
         tables += [".. autosummary::", "   :nosignatures:", ""]
