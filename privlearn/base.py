@@ -10,6 +10,7 @@ from privlearn._core.randomness import Stream, Ticket
 from privlearn._core.report import SEED_CAVEAT, Budget, Detail, Figure, Picture, Report
 from privlearn._core.tags import PrivacyTags
 from privlearn.noise._noise import Noise
+from privlearn.tables._protector import TableProtector
 
 __all__ = [
     "SEED_CAVEAT",
@@ -29,5 +30,6 @@ __all__ = [
     "Report",
     "RowMechanism",
     "Stream",
+    "TableProtector",
     "Ticket",
 ]

@@ -5,7 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from privlearn.base import Budget, CentralMechanism, Cost, Noise, Report, RowMechanism
+from privlearn.base import (
+    Budget,
+    CentralMechanism,
+    Cost,
+    Noise,
+    Report,
+    RowMechanism,
+    TableProtector,
+)
 
 
 class Settings:
@@ -37,6 +45,9 @@ class Blur(Settings, RowMechanism):
 
     def fit_chunks(self, chunks, target=None):
         return self.fit(chunks.head())
+
+    def column_types(self):
+        return {"*": "number"}
 
     def calibrate(self, n_columns):
         return Noise.laplace(self.epsilon, sensitivity=n_columns)
@@ -81,6 +92,8 @@ class ForgetsToCharge(ChargesUnlessPaid):
 class Sums(Settings, CentralMechanism):
     """The noisy sum of each column, at each transform."""
 
+    column_types = Blur.column_types
+
     def check(self, frame):
         self.noise_ = Noise.laplace(self.epsilon, sensitivity=len(frame.labels))
 
@@ -98,3 +111,15 @@ class SumsAtFit(Sums):
 
     def privacy_cost(self):
         return Cost(self.epsilon, 1e-9, noise="zcdp")
+
+
+class RoundDown(TableProtector):
+    shows_zeros = False
+
+    def __init__(self, base=10, rules=None):
+        self.base = base
+        self.rules = rules
+
+    def protect_cells(self, table, ticket):
+        values = table.values // self.base * self.base
+        return values, values, values + self.base - 1

@@ -64,6 +64,14 @@ class Mechanism(TransformerMixin, BaseEstimator, ABC):
         """What this mechanism takes and makes, whether it streams, and what it draws."""
         return _plain_tags(self)
 
+    def column_types(self) -> dict[str, str] | None:
+        """The types in which a file's columns must be read, or None if the settings do not tell.
+
+        They are as in ``RecordFile(types=...)``, with "*" for all columns. Types that are worked
+        out from the data let one record change how the others are read.
+        """
+        return None
+
     def _apply(self, X: Any, y: Any, fit: bool, rehearsal: bool) -> tuple[Any, Any]:
         """For the runner: the output, and the result behind it if there is one."""
         return self.fit_transform(X, y) if fit else self.transform(X), None

@@ -6,6 +6,7 @@ import json
 import os
 from collections import Counter
 from dataclasses import KW_ONLY, dataclass, replace
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +56,12 @@ class Picture:
     png: bytes
     _: KW_ONLY
     confidential: bool = True
+
+    @classmethod
+    def of(cls, title: str, figure: Any) -> Picture:
+        """A confidential picture of a matplotlib figure."""
+        figure.savefig(png := BytesIO(), format="png")
+        return cls(title, png.getvalue())
 
 
 @dataclass(frozen=True)

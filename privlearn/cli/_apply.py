@@ -43,6 +43,8 @@ def apply(
       epsilon = 1.0
       bounds = { age = [0, 100], income = [0, 200000] }
     """
+    from privlearn._core.mechanism import tags_of
+
     plan = read_recipe(Path(recipe))
     given = given | {key: value for key, value in plan.input.items() if given.get(key) is None}
     given["types"] = plan.input.get("types", {}) | (given["types"] or {}) or None
@@ -53,18 +55,18 @@ def apply(
     if ledger is not None:
         _attach(steps, ledger, recipe)
     for step, following in pairwise(steps):
-        if hasattr(step, "tabulate") and getattr(following, "takes_tables", False):
+        if tags_of(step).tabulates and tags_of(following).takes == "table":
             step.set_params(output="table")  # which keeps how the records were read
     first, columns, target = steps[0], given.get("columns"), given.get("target")
-    takes_tables = getattr(first, "takes_tables", False) or getattr(first, "sensitivity", None)
-    is_table = given.get("kind", "table" if takes_tables else "records") == "table"
+    tags = tags_of(first)
+    is_table = given.get("kind", "records" if tags.takes == "records" else "table") == "table"
     if not is_table:
         run.source.keep_to_settings_of(steps)
     if is_table:
         if columns is not None or target is not None:
             raise ParameterError(f"{recipe}: columns and target are for records, not for a table.")
         source = run.source.table(getattr(first, "roles", None))
-    elif hasattr(first, "transform_chunks") and columns is None:
+    elif tags.tabulates and columns is None:
         source, settings = run.source.to_tabulate(first.get_params())
         first.set_params(**settings)
     else:

@@ -30,12 +30,15 @@ class Run:
     def release(self, steps: list[Any], data: Any, target: str | None = None) -> None:
         from sklearn.pipeline import make_pipeline
 
+        from privlearn._core.mechanism import tags_of
         from privlearn._core.validation import counted
         from privlearn.io import RecordFile, release_file
 
         for step in steps:
             if self._quiet and hasattr(step, "progress"):
                 step.progress = False
+        if tags_of(steps[0]).takes == "aggregate" and not isinstance(data, RecordFile):
+            self.source.refuse_guessed_labels(data)
         estimator = steps[0] if len(steps) == 1 else make_pipeline(*steps)
         done = release_file(estimator, data, target=target, inputs=self._inputs, **self._outputs)
         if any(getattr(step, "random_state", None) is not None for step in steps):
@@ -44,7 +47,7 @@ class Run:
             warn(f"Released with no protection: {', '.join(done.unprotected)}.")
         size = f"{counted(done.n_rows, 'row')}, {counted(len(done.columns), 'column')}"
         notes = [f"Wrote {self._outputs['output']}: {size}."]
-        if isinstance(data, RecordFile) and not any(hasattr(s, "transform_chunks") for s in steps):
+        if isinstance(data, RecordFile) and all(tags_of(s).makes == "rows" for s in steps):
             absent = [name for name in (*data.columns, *data.omitted) if name not in done.columns]
             notes += [f"Left out: {', '.join(absent)}."] if absent else []
         if isinstance(data, RecordFile) and data.n_rows > data.chunk_rows and not done.streamed:

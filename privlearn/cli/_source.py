@@ -11,7 +11,7 @@ import click
 
 from privlearn.cli import _flags
 from privlearn.cli._command import wording
-from privlearn.exceptions import FileFormatError, ParameterError
+from privlearn.exceptions import DataError, FileFormatError, ParameterError
 
 if TYPE_CHECKING:
     from privlearn.io import RecordFile
@@ -54,6 +54,21 @@ class Source:
         _refuse(self._records, "a crosstab")
         release: dict[str, Any] = {"published": True, "markers": self._markers} if published else {}
         return read_table(self.path, roles=roles, **release, **self._any_file, **self._tables)
+
+    def refuse_guessed_labels(self, table: Any) -> None:
+        """Noise leaves labels as they are, so counts must not have been taken for them."""
+        import pandas as pd
+
+        from privlearn.noise._aggregate import is_figure
+
+        guessed = isinstance(table, pd.DataFrame) and "label_columns" not in self._tables
+        if guessed and not isinstance(table.index, pd.RangeIndex):
+            levels = map(table.index.get_level_values, range(table.index.nlevels))
+            if any(is_figure(label) for level in levels for label in level):
+                raise DataError(
+                    f"The row labels of {self.path} have numbers among them, so they may be counts "
+                    "that would be released as they are. Say where labels end with label_columns=."
+                )
 
     def release_of(self, path: str, label_columns: int, roles: Any) -> Any:
         """A published form of this table. The options apply to it only if it needs them."""

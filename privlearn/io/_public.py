@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping
-from numbers import Integral, Real
 from typing import Any
 
+from privlearn._core.mechanism import Mechanism
 from privlearn.exceptions import PrivacyWarning
 
 _INFERRED = (
@@ -21,55 +20,16 @@ def public_reading(steps: list[Any]) -> dict[str, Any]:
 
     There are none if no step is such, or if another step sees raw columns of unknown types.
     """
-    if not any(map(is_private, steps)):
+    settings = [s.get_params(deep=False) if isinstance(s, Mechanism) else {} for s in steps]
+    if not any("ledger" in given for given in settings):
         return {}
     types: dict[str, str] = {}
-    for step in steps:
-        own = _types_for(step)
+    for step, given in zip(steps, settings, strict=True):
+        own = step.column_types() if given else None
         if own is None:
             warnings.warn(_INFERRED, PrivacyWarning, stacklevel=3)
             return {}
         types = own | types if "*" not in types else types
-        if "*" in own or getattr(step, "remainder", "drop") == "drop":
+        if "*" in own or given.get("remainder", "drop") == "drop":
             break
     return {"infer": False, "types": types}
-
-
-def is_private(step: Any) -> bool:
-    """Whether a step is differentially private: only those can be charged to a ledger."""
-    return hasattr(step, "epsilon") and hasattr(step, "ledger")
-
-
-def _types_for(step: Any) -> dict[str, str] | None:
-    """The types of the columns that a step takes, or None if its settings do not tell."""
-    if hasattr(step, "tabulate"):
-        declared = step.categories if isinstance(step.categories, Mapping) else {}
-        numbers = _names([step.values, step.weight, step.frequency]) or []
-        codes = {name: _type_of(codes) for name, codes in declared.items()}
-        return codes | dict.fromkeys(numbers, "number")
-    if not is_private(step):
-        return None
-    columns = getattr(step, "columns", None)
-    names = ["*"] if columns is None else _names(columns)
-    if names is None:
-        return None
-    if hasattr(step, "bounds"):
-        return dict.fromkeys(names, "number")
-    return dict.fromkeys(names, "text") if hasattr(step, "categories") else None
-
-
-def _names(columns: Any) -> list[str] | None:
-    if isinstance(columns, str):
-        return [columns]
-    if not isinstance(columns, Iterable):
-        return None
-    names = [name for name in columns if name is not None]
-    return names if all(isinstance(name, str) for name in names) else None
-
-
-def _type_of(codes: Any) -> str:
-    given = [code for code in codes if code is not None] if isinstance(codes, Iterable) else []
-    for kind, name in ((bool, "boolean"), (Integral, "integer"), (Real, "number")):
-        if given and all(isinstance(code, kind) for code in given):
-            return name
-    return "text"

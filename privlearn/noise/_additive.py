@@ -341,6 +341,12 @@ class AdditiveMechanism(PrivateMechanism):
             self._spend(self._described(self._sized(frame)[1]))
         return self.randomize(frame, ticket)
 
+    def column_types(self) -> dict[str, str] | None:
+        """The noised columns are numbers, and the named labels are text."""
+        labels = self.public_labels if isinstance(self.public_labels, (list, tuple)) else ()
+        types = self._typed("number")
+        return types and types | {name: "text" for name in labels if isinstance(name, str)}
+
     def privacy_tags(self) -> PrivacyTags:
         """With ``sensitivity``, it takes an aggregate."""
         tags = replace(super().privacy_tags(), draws="distribution")

@@ -102,7 +102,7 @@ def label_columns(frame: Frame, stated_public: Any) -> list[int]:
         told_apart = bool(levels) and pd.MultiIndex.from_arrays(levels).is_unique
         if told_apart or pd.api.types.infer_dtype(column) not in ("string", "categorical"):
             return list(range(position))
-        if not isinstance(column.dtype, pd.CategoricalDtype) and any(map(_is_figure, column)):
+        if not isinstance(column.dtype, pd.CategoricalDtype) and any(map(is_figure, column)):
             raise DataError(
                 f"The column {frame.labels[position]!r} is text with numbers in it, so it may be "
                 "counts that would be released as they are. Name the columns that label the rows "
@@ -195,7 +195,7 @@ def with_totals(inner: list[Any], margins: Margins) -> list[Any]:
     return columns
 
 
-def _is_figure(text: Any) -> bool:
+def is_figure(text: Any) -> bool:
     """Whether a label could be a number, with separators, a currency or a footnote mark."""
     return bool(_FIGURE.fullmatch(str(text)))
 

@@ -51,6 +51,12 @@ class PrivateMechanism(RowMechanism):
         """Fit on data that is read in pieces. Only the columns of its first rows are needed."""
         return self.fit(chunks.head())
 
+    def _typed(self, kind: str) -> dict[str, str] | None:
+        """``kind`` for each chosen column, if they are chosen by name."""
+        columns = "*" if self.columns is None else self.columns
+        names = [columns] if isinstance(columns, str) or not np.iterable(columns) else columns
+        return dict.fromkeys(names, kind) if all(isinstance(name, str) for name in names) else None
+
     def _select(self, frame: Frame) -> list[int]:
         """The positions that ``columns`` names, in its order."""
         if self.columns is None:

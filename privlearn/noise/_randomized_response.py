@@ -194,6 +194,10 @@ class RandomizedResponse(PrivateMechanism):
             ),
         )
 
+    def column_types(self) -> dict[str, str] | None:
+        """The randomized columns are read as text."""
+        return self._typed("text")
+
     def _encode(self, frame: Frame, where: dict[int, int]) -> list[Ints]:
         positions = [where[position] for position in self._noised]
         fix = 'Declare them (None for a missing value, NaN), or pass unknown="random".'

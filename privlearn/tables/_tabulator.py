@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -187,6 +188,13 @@ class Tabulator(TableTransformer):
         """It makes a table from records, which may come in chunks."""
         return PrivacyTags(makes="table", streams=True, fits_in_chunks=True, learns=False)
 
+    def column_types(self) -> dict[str, str]:
+        """Amounts are numbers, and a variable has the type of its declared codes."""
+        declared = self.categories if isinstance(self.categories, Mapping) else {}
+        amounts = [self.values, self.weight, self.frequency]
+        types = {str(name): _type_of(codes) for name, codes in declared.items()}
+        return types | {name: "number" for name in amounts if isinstance(name, str)}
+
     def _with_origin(self, table: Table, **source: Any) -> Table:
         """Noise needs the records again, to limit what each person adds to declared cells."""
         if self.categories:
@@ -333,3 +341,11 @@ def _reads_back(frame: Any, table: Table) -> bool:
     except DataError:
         return False
     return again.matrix.shape == table.matrix.shape and again.values[0] == table.values[0]
+
+
+def _type_of(codes: Any) -> str:
+    given = [code for code in codes if code is not None] if isinstance(codes, Iterable) else []
+    for kind, name in ((bool, "boolean"), (Integral, "integer"), (Real, "number")):
+        if given and all(isinstance(code, kind) for code in given):
+            return name
+    return "text"

@@ -10,6 +10,7 @@ from privlearn.io import read_records, read_table
 from privlearn.noise import Ledger
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+RELEASED = Path(__file__).parents[1] / "released" / "77ad18f"
 LAPLACE = '[[step]]\nmechanism = "laplace"\ncolumns = ["age"]\nbounds = [0, 100]\n'
 COUNTS = """
 [[step]]
@@ -36,7 +37,7 @@ def apply(run):
 @pytest.fixture
 def plugin(monkeypatch):
     monkeypatch.setattr(MECHANISMS, "_found", None)
-    module = runpy.run_path(str(EXAMPLES / "plugin" / "privlearn_onebit.py"))
+    module = runpy.run_path(str(RELEASED / "privlearn_onebit.py"))
     register_mechanism("own-bit", module["OneBitMechanism"])
 
 
@@ -70,6 +71,14 @@ def test_a_mechanism_that_takes_tables_gets_the_crosstab(apply):
     )
     out = read_table("out.csv", published=True)
     assert out.loc["South", "c"] == out.loc["North", "a"] == "x"
+
+
+def test_counts_with_an_odd_value_are_not_taken_for_labels(apply):
+    Path("odd.csv").write_text("men,women\n12,3\nabc,4\n7,5\n")
+    recipe = '[[step]]\nmechanism = "laplace"\nsensitivity = 1\npublic_labels = true'
+    assert "--label-columns" in apply(recipe, "odd.csv", (2, 3)).stderr
+    apply(recipe, "odd.csv --label-columns 1")
+    apply(recipe, "table.csv")
 
 
 def test_a_plugin_is_listed_and_runs_though_it_cannot_stream(apply, run, plugin):
