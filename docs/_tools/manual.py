@@ -97,7 +97,7 @@ def _save(figure, path):
 def agrees(shown, printed):
     """Whether a page shows what was printed.
 
-    Spacing is ignored, ``...`` stands for any text, and a number with decimals may be off by 3% or
+    Spacing is ignored, ``...`` stands for any words, and a number with decimals may be off by 3% or
     by one in its last place, as between versions of a library. Whole numbers must be equal.
     """
     actual, start = _tokens(printed), 0

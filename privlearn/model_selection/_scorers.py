@@ -23,6 +23,8 @@ def measure_steps(estimator: Any, X: Any) -> dict[str, dict[str, float]]:
 
 @dataclass(frozen=True)
 class _PrivacyScorer:
+    """A scorer that gives minus a mechanism's leakage, W1 or other figure."""
+
     figure: str
     step: str | None
 
