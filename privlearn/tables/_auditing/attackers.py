@@ -9,8 +9,8 @@ import numpy as np
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
-from privlearn.tables._auditing.moves import Insight
-from privlearn.tables._problem import Problem
+from privlearn.tables._auditing.moves import Insights
+from privlearn.tables._problem import Attackers, Problem
 
 PUBLIC = -1
 """The attacker with no inside knowledge. The others go by their place in ``problem.attackers``."""
@@ -36,83 +36,92 @@ def room(values: Floats, bound: Floats) -> Floats:
     return distance
 
 
-def parties(
-    problem: Problem, lower: Floats, upper: Floats
-) -> Iterator[tuple[int, dict[int, Insight]]]:
-    """Attackers who can share proofs: a base, and insiders who know that and a little more.
-
-    Each insight here is by cell, not yet by column. The public comes first.
-    """
-    public_lower, public_upper = knowledge(problem, lower, upper, PUBLIC)
-    insiders, apart = {}, []
-    for who, attacker in enumerate(problem.attackers):
-        cells = np.asarray(attacker.cells, dtype=np.int64)
-        values = problem.values[cells]
-        low, high = _narrow(values, lower[cells], upper[cells], attacker.lower, attacker.upper)
-        better = (low > public_lower[cells]) | (high < public_upper[cells])
-        worse = (low < public_lower[cells]) | (high > public_upper[cells])
-        if worse.any() or (better & (low < high)).sum() > _FEW_CELLS:
-            apart.append(who)
-        else:
-            known, at = np.unique(cells[better], return_index=True)
-            values, low, high = values[better][at], low[better][at], high[better][at]
-            insiders[who] = Insight(known, room(values, low), room(values, high))
-    yield PUBLIC, insiders
-    for who in apart:
-        yield who, {}
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class Team:
-    """Attackers with the same protection levels, and the cells that any of them must miss."""
+    """Attackers with the same protection levels, and the cells that any of them must miss.
 
-    members: dict[int, None]
+    ``members`` is a mask over the attackers, whose last entry stands for the public.
+    """
+
+    members: Mask
     levels: list[Floats]
     cells: Ints
 
 
-def teams(problem: Problem, attackers: list[int]) -> list[Team]:
-    """``attackers`` by their arrays of levels, in the order given."""
-    groups: dict[tuple[int, ...], tuple[dict[int, None], list[Floats]]] = {}
-    for who in attackers:
-        levels = [problem.lpl, problem.upl, problem.spl]
-        if who != PUBLIC:
-            attacker = problem.attackers[who]
-            own = (attacker.lpl, attacker.upl, attacker.spl)
-            levels = [a if b is None else b for a, b in zip(levels, own, strict=True)]
-        groups.setdefault(tuple(map(id, levels)), ({}, levels))[0][who] = None
-    found = []
-    for members, levels in groups.values():
-        need = np.maximum.reduce(levels)
-        if np.isnan(need).any():
-            raise DataError("The table has a protection level that is not a number.")
-        found.append(Team(members, levels, np.flatnonzero(_targets(problem, members) & (need > 0))))
-    return found
+class Roster:
+    """All attackers of a problem."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._size = problem, problem.values.size
+        self.attackers = attackers = Attackers.of(problem.attackers)
+        self._lister = np.repeat(np.arange(len(attackers)), np.diff(attackers.listed_starts))
+        self._listings = self._lister * self._size + attackers.listed
+
+    def parties(self, lower: Floats, upper: Floats) -> Iterator[tuple[int, Mask, Insights]]:
+        """Attackers who can share proofs: a base, the party's mask, and what some know besides.
+
+        The insights here are by cell, not yet by column. The public comes first.
+        """
+        attackers, n = self.attackers, len(self.attackers)
+        knower, cells = attackers.knower, attackers.cells
+        least, most = (bound[cells] for bound in knowledge(self._problem, lower, upper, PUBLIC))
+        values = self._problem.values[cells]
+        low, high = _narrow(values, lower[cells], upper[cells], attackers.lower, attackers.upper)
+        better, worse = (low > least) | (high < most), (low < least) | (high > most)
+        apart = np.bincount(knower[better & (low < high)], minlength=n) > _FEW_CELLS
+        apart[knower[worse]] = True
+        at = np.flatnonzero(better & ~apart[knower])
+        at = at[np.unique(knower[at] * self._size + cells[at], return_index=True)[1]]
+        down, up = room(values[at], low[at]), room(values[at], high[at])
+        yield PUBLIC, np.r_[~apart, True], Insights(knower[at], cells[at], down, up)
+        for who in np.flatnonzero(apart).tolist():
+            yield who, np.arange(n + 1) == who, Insights(at[:0], at[:0], down[:0], up[:0])
+
+    def teams(self, party: Mask) -> list[Team]:
+        """A party by its arrays of levels, the table's own first. Each team has some target."""
+        problem, attackers = self._problem, self.attackers
+        usual = [problem.lpl, problem.upl, problem.spl]
+        groups = {tuple(map(id, usual)): (usual, [-1])}
+        for number, kind in enumerate(attackers.kinds):
+            levels = [a if b is None else b for a, b in zip(usual, kind[:3], strict=True)]
+            groups.setdefault(tuple(map(id, levels)), (levels, []))[1].append(number)
+        found = []
+        for levels, kinds in groups.values():
+            members = party & np.isin(np.r_[attackers.kind, -1], kinds)
+            if members.any():
+                need = np.maximum.reduce(levels)
+                if np.isnan(need).any():
+                    raise DataError("The table has a protection level that is not a number.")
+                found.append(
+                    Team(members, levels, np.flatnonzero(self._targets(members) & (need > 0)))
+                )
+        return [team for team in found if team.cells.size]
+
+    def aim(self, who: Ints, cells: Ints) -> Mask:
+        """Whether each of ``cells`` must be protected from the matching insider in ``who``."""
+        listed = found_in(self._listings, who * self._size + cells)[1]
+        return np.where(self.attackers.only[who], listed, ~listed & self._problem.sensitive[cells])
+
+    def one_aiming(self, team: Team, cell: int) -> int:
+        """The first of a team whose target ``cell`` is."""
+        if team.members[PUBLIC] and self._problem.sensitive[cell]:
+            return PUBLIC
+        members = np.flatnonzero(team.members[:PUBLIC])
+        return int(members[self.aim(members, np.array([cell]))][0])
+
+    def _targets(self, members: Mask) -> Mask:
+        listed, only = self.attackers.listed, self.attackers.only
+        general = members & np.r_[~only, True]
+        spared = np.bincount(listed[general[self._lister]], minlength=self._size)
+        targets = self._problem.sensitive & (spared < general.sum())
+        targets[listed[(members & ~general)[self._lister]]] = True
+        return targets
 
 
-def aims_at(problem: Problem, who: int, cell: int) -> bool:
-    """Whether ``cell`` must be protected from the attacker ``who``."""
-    if who == PUBLIC:
-        return bool(problem.sensitive[cell])
-    attacker = problem.attackers[who]
-    if attacker.targets is not None:
-        return cell in attacker.targets
-    return bool(problem.sensitive[cell]) and cell not in attacker.cells
-
-
-def _targets(problem: Problem, members: dict[int, None]) -> Mask:
-    named = np.zeros(problem.values.size, dtype=bool)
-    own = np.zeros(problem.values.size, dtype=np.int64)
-    general = 0
-    for who in members:
-        attacker = None if who == PUBLIC else problem.attackers[who]
-        if attacker is not None and attacker.targets is not None:
-            named[np.asarray(attacker.targets, dtype=np.int64)] = True
-            continue
-        general += 1
-        if attacker is not None:
-            own[np.asarray(attacker.cells, dtype=np.int64)] += 1
-    return named | (problem.sensitive & (own < general))
+def found_in(keys: Ints, wanted: Ints) -> tuple[Ints, Mask]:
+    """A position in the sorted ``keys`` for each of ``wanted``, and whether it is there."""
+    at = np.searchsorted(keys, wanted).clip(max=keys.size - 1)
+    return at, keys[at] == wanted if keys.size else np.zeros(at.shape, dtype=bool)
 
 
 def _narrow(

@@ -6,6 +6,7 @@ Working with changes, not values, keeps a small cell's arithmetic apart from the
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -58,7 +59,7 @@ class Space:
         """The most by which a move misses an equation, rounding errors included."""
         starts = self.matrix.indptr[columns]
         counts = self.matrix.indptr[columns + 1] - starts
-        entries = np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+        entries = runs(starts, counts)
         terms = self.matrix.data[entries] * np.repeat(amounts, counts)
         sums = np.bincount(self.matrix.indices[entries], terms)
         return float(np.abs(sums).max(initial=0) + EPSILON * np.abs(amounts).max(initial=0))
@@ -74,6 +75,37 @@ class Insight:
 
 
 NO_INSIGHT = Insight(np.empty(0, dtype=np.int64), np.empty(0), np.empty(0))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Insights:
+    """The insights of all insiders end to end, sorted by ``who`` and then by column."""
+
+    who: Ints
+    columns: Ints
+    down: Floats
+    up: Floats
+
+    def of(self, insider: int) -> Insight:
+        own = slice(*np.searchsorted(self.who, [insider, insider + 1]))
+        return Insight(self.columns[own], self.down[own], self.up[own])
+
+    @cached_property
+    def _by_column(self) -> tuple[Ints, Ints]:
+        counts = np.bincount(self.columns)
+        return np.argsort(self.columns, kind="stable"), np.r_[0, np.cumsum(np.r_[counts, 0])]
+
+    def into(self, columns: Ints) -> tuple[Ints, Ints]:
+        """Every entry that is about one of ``columns``, and its place in ``columns``."""
+        order, starts = self._by_column
+        columns = np.minimum(columns, starts.size - 2)
+        counts = starts[columns + 1] - starts[columns]
+        return order[runs(starts[columns], counts)], np.repeat(np.arange(columns.size), counts)
+
+
+def runs(starts: Ints, counts: Ints) -> Ints:
+    """The ``counts`` numbers from each of ``starts``, end to end."""
+    return np.repeat(starts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
 
 
 def tighten(matrix: sparse.csc_array, down: Floats, up: Floats) -> tuple[Floats, Floats]:

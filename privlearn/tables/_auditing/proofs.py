@@ -7,7 +7,7 @@ serves many cells, and every insider who knows none of its cells.
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import TimeLimitError
 from privlearn.tables._auditing.flows import Flows, as_network
-from privlearn.tables._auditing.moves import NO_INSIGHT, TOLERANCE, Insight, Space
+from privlearn.tables._auditing.moves import NO_INSIGHT, TOLERANCE, Insight, Insights, Space
 from privlearn.tables._auditing.programs import Programs
 
 OUTSIDER = -1
@@ -53,6 +53,11 @@ class Checked(NamedTuple):
 _NOWHERE = Reach(0.0, frozenset())
 
 
+def check_time(deadline: Deadline) -> None:
+    if deadline.expired:
+        raise TimeLimitError("Time ran out during the audit. Raise time_limit.")
+
+
 class Prover:
     """Decides which attackers can narrow a cell too far. ``wanted`` marks the columns to come.
 
@@ -62,18 +67,12 @@ class Prover:
         By sign, how far each wanted column was shown to go for OUTSIDER.
     """
 
-    def __init__(
-        self, space: Space, insights: Sequence[Insight], wanted: Mask, deadline: Deadline
-    ) -> None:
+    def __init__(self, space: Space, insights: Insights, wanted: Mask, deadline: Deadline) -> None:
         self._space = space
-        self._insights = [*insights, NO_INSIGHT]  # the last is OUTSIDER's
+        self._insights = insights
         self._wanted = wanted
         self._deadline = deadline
         self._reaches: dict[tuple[int, int], list[Reach]] = defaultdict(list)
-        self._knowers: dict[int, list[int]] = defaultdict(list)
-        for insider, insight in enumerate(insights):
-            for column in insight.columns.tolist():
-                self._knowers[column].append(insider)
         self._agenda: deque[tuple[int, Levels]] = deque()
         self._misses: Counter[int] = Counter()
         self.shown = {sign: np.zeros(wanted.size) for sign in (-1, 1)}
@@ -87,11 +86,11 @@ class Prover:
 
     def consider(self, columns: Ints, amounts: Floats, attacker: int = OUTSIDER) -> Checked:
         """Check a move from any source, and remember what it proves."""
-        down, up = self._room(columns, self._insights[attacker])
+        down, up = self._room(columns, self._insight(attacker))
         amounts = np.clip(amounts, -down, up)
         columns, amounts = columns[amounts != 0], amounts[amounts != 0]
         sound = np.abs(amounts) * TOLERANCE >= self._space.imbalance(columns, amounts)
-        doubters = frozenset(k for c in columns.tolist() for k in self._knowers.get(c, ()))
+        doubters = frozenset(self._insights.who[self._insights.into(columns)[0]].tolist())
         self._remember(columns, amounts, sound & self._wanted[columns], doubters)
         return Checked(columns[sound], amounts[sound], doubters)
 
@@ -107,14 +106,13 @@ class Prover:
         while self._agenda:
             column, levels = self._agenda[0]
             breaker = self._breaker(column, levels, matters)
-            self._check_time()  # a solve that was cut short proves nothing either way
+            check_time(self._deadline)  # a solve that was cut short proves nothing either way
             if breaker is not None:
                 yield column, breaker
             self._agenda.popleft()
 
-    def _check_time(self) -> None:
-        if self._deadline.expired:
-            raise TimeLimitError("Time ran out during the audit. Raise time_limit.")
+    def _insight(self, attacker: int) -> Insight:
+        return NO_INSIGHT if attacker == OUTSIDER else self._insights.of(attacker)
 
     def _breaker(
         self, column: int, levels: Levels, matters: Callable[[int, int], bool]
@@ -142,7 +140,7 @@ class Prover:
                 goal = levels.sliding - reach[-sign].distance
                 further = self._reach(column, sign, goal, attacker)
                 if further.distance < goal * _ENOUGH:
-                    most = self._finder.farthest(column, sign, self._insights[attacker])
+                    most = self._finder.farthest(column, sign, self._insight(attacker))
                     goal = min(most * (1 - TOLERANCE / 4), goal)  # most may be a hair too far
                     further = self._reach(column, sign, goal, attacker)
                 reach[sign] = max(reach[sign], further, key=lambda found: found.distance)
@@ -156,7 +154,7 @@ class Prover:
             return _NOWHERE
         if (known := self._recall(column, sign, goal, attacker)) is not None:
             return known
-        insight = self._insights[attacker]
+        insight = self._insight(attacker)
         down, up = self._room(np.array([column]), insight)
         room = float(up[0] if sign > 0 else down[0])
         if room < goal * _ENOUGH or goal == np.inf:
@@ -182,7 +180,7 @@ class Prover:
 
     def _prove_many(self, programs: Programs, attacker: int) -> None:
         """Work on the whole agenda at once, for as long as that beats one cell at a time."""
-        insight, room = self._insights[attacker], {-1: programs.down, 1: programs.up}
+        insight, room = self._insight(attacker), {-1: programs.down, 1: programs.up}
         needs = [
             (column, sign, goal)
             for column, levels in self._agenda
@@ -195,7 +193,7 @@ class Prover:
         needs = [need for need in needs if self._recall(*need, attacker) is None]
         poor_rounds = 0
         while len(needs) >= programs.many and poor_rounds < 2:
-            self._check_time()
+            check_time(self._deadline)
             ceiling = max(goal for _, _, goal in needs)
             # Each round takes one side of a cell, and only goals near the largest.
             goals = {c: sign * goal for c, sign, goal in needs if goal * _BAND >= ceiling}

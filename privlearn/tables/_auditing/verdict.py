@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import DataError
-from privlearn.tables._auditing.attackers import (
-    PUBLIC,
-    Team,
-    aims_at,
-    knowledge,
-    parties,
-    room,
-    teams,
-)
-from privlearn.tables._auditing.moves import TOLERANCE, Insight, Space
-from privlearn.tables._auditing.proofs import OUTSIDER, Levels, Prover
+from privlearn.tables._auditing.attackers import PUBLIC, Roster, Team, knowledge, room
+from privlearn.tables._auditing.bulk import BulkCheck, as_rows, blocks
+from privlearn.tables._auditing.moves import TOLERANCE, Insights, Space
+from privlearn.tables._auditing.proofs import OUTSIDER, Levels, Prover, check_time
 from privlearn.tables._auditing.ranges import SAME, per_cell, positions, ranges_around
-from privlearn.tables._problem import Problem
+from privlearn.tables._problem import Attackers, Problem
 
 Hint = tuple[Ints, Floats]
 """Cells and the amounts by which they may be able to change together."""
@@ -104,7 +98,7 @@ def audit_bounds(
     upper: ArrayLike,
     *,
     deadline: Deadline | None = None,
-    hints: Iterable[Hint] = (),
+    hints: sparse.csr_array | Iterable[Hint] = (),
 ) -> Verdict:
     """Audit the release that places each cell between ``lower`` and ``upper``.
 
@@ -112,7 +106,8 @@ def audit_bounds(
     as protected only if tables were found, and checked, that agree with the release and put the
     cell at its protection levels. A level may be missed by one part in 10**9.
 
-    ``hints`` can only save time: each is checked like the audit's own findings.
+    ``hints`` can only save time: each is checked like the audit's own findings. They may be the
+    rows of a sparse array with a column for each cell. Their scale and sign do not matter.
 
     Raises
     ------
@@ -121,25 +116,29 @@ def audit_bounds(
     """
     values = problem.values
     low, high = per_cell(lower, values.size), per_cell(upper, values.size)
-    _check(problem)
+    roster = Roster(problem)
+    _check(problem, roster.attackers)
     broken_by = np.full(values.size, _NOBODY)
-    hints, clock = list(hints), deadline or Deadline(None)
-    shown = [
-        _judge(
-            problem, *knowledge(problem, low, high, base), base, insiders, hints, clock, broken_by
-        )
-        for base, insiders in parties(problem, low, high)
-    ]
+    rows, clock = as_rows(hints, values.size), deadline or Deadline(None)
+    shown = []
+    for base, party, insights in roster.parties(low, high):
+        least, most = knowledge(problem, low, high, base)
+        fall, rise = np.zeros((2, values.size))
+        if teams := roster.teams(party):
+            space = Space.of(problem.matrix, room(values, least), room(values, most))
+            insights = replace(insights, columns=space.column[insights.columns])
+            reach = _judge(space, roster, teams, insights, rows, clock, broken_by)
+            fall[space.cells], rise[space.cells] = reach
+        if base == PUBLIC:
+            shown = [np.maximum(values - fall, least), np.minimum(values + rise, most)]
     contradicted = _exceeds(low, values) | _exceeds(values, high)
     withheld = problem.must_publish & (low < high)
-    return Verdict(problem, low, high, broken_by, contradicted, withheld, *shown[0])
+    return Verdict(problem, low, high, broken_by, contradicted, withheld, *shown)
 
 
-def _check(problem: Problem) -> None:
+def _check(problem: Problem, attackers: Attackers) -> None:
     """Refuse what would make every comparison come out false, and so pass unnoticed."""
-    arrays = [problem.lower, problem.upper]
-    for attacker in problem.attackers:
-        arrays += [attacker.lower, attacker.upper]
+    arrays = [problem.lower, problem.upper, attackers.lower, attackers.upper]
     if not np.isfinite(problem.values).all() or np.isnan(np.concatenate(arrays)).any():
         raise DataError("The table has a value or a bound that is not a number.")
     size = abs(problem.matrix) @ np.abs(problem.values)
@@ -154,41 +153,39 @@ def _exceeds(one: Floats, other: Floats) -> Mask:
 
 
 def _judge(
-    problem: Problem,
-    lower: Floats,
-    upper: Floats,
-    base: int,
-    insiders: dict[int, Insight],
-    hints: Sequence[Hint],
+    space: Space,
+    roster: Roster,
+    teams: list[Team],
+    insights: Insights,
+    hints: sparse.csr_array,
     deadline: Deadline,
     broken_by: Ints,
-) -> tuple[Floats, Floats]:
-    """Record in ``broken_by`` the cells that ``base``, with these bounds, or an insider breaks.
+) -> Floats:
+    """Record in ``broken_by`` the cells that a member of the ``teams`` breaks.
 
-    Returns the range of each cell that ``base`` was shown not to rule out.
+    Returns how far each column was shown to fall and rise, for all that the space tells.
     """
-    values = problem.values
-    active = [team for team in teams(problem, [base, *insiders]) if team.cells.size]
-    if not active:
-        return values, values
-    space = Space.of(problem.matrix, room(values, lower), room(values, upper))
-    wanted = np.zeros(values.size, dtype=bool)
-    for team in active:
-        wanted[team.cells] = True
-    insights = [Insight(space.column[i.columns], i.down, i.up) for i in insiders.values()]
-    prover = Prover(space, insights, wanted[space.cells], deadline)
-    for cells, amounts in hints:
-        columns, first = np.unique(space.column[cells], return_index=True)
-        usable = (columns >= 0) & np.isfinite(amounts[first])
-        prover.consider(columns[usable], amounts[first][usable])
-    numbers = list(insiders)
+    bulk = BulkCheck(space, roster, teams, insights)
+    for block in blocks(hints, space):
+        check_time(deadline)
+        bulk.consider(block)
+    left = bulk.unproven()
+    wanted = np.zeros(space.column.size, dtype=bool)
+    wanted[np.concatenate(left)] = True
+    if not wanted.any():
+        return bulk.shown
+    wanted = wanted[space.cells]
+    prover = Prover(space, insights, wanted, deadline)
+    for block in blocks(hints, space):
+        for row in np.flatnonzero(abs(block) @ wanted):
+            own = slice(*block.indptr[row : row + 2])
+            prover.consider(block.indices[own], block.data[own])
 
-    def matters(team: Team, column: int, insider: int) -> bool:
-        who = numbers[insider]
-        return who in team.members and aims_at(problem, who, space.cells[column])
+    def matters(team: Team, column: int, who: int) -> bool:
+        return bool(team.members[who] and roster.aim(np.array([who]), space.cells[[column]])[0])
 
-    for team in active:
-        cells = team.cells[broken_by[team.cells] == _NOBODY]
+    for team, cells in zip(teams, left, strict=True):
+        cells = cells[broken_by[cells] == _NOBODY]
         free = cells[space.column[cells] >= 0]
         levels = map(Levels, *(level[free].tolist() for level in team.levels))
         agenda = zip(space.column[free].tolist(), levels, strict=True)
@@ -196,8 +193,5 @@ def _judge(
         for column, breaker in prover.breakers(agenda, partial(matters, team)):
             broken[space.cells[column]] = breaker
         for cell, breaker in broken.items():
-            suspects = team.members if breaker == OUTSIDER else [numbers[breaker]]
-            broken_by[cell] = next(who for who in suspects if aims_at(problem, who, cell))
-    fall, rise = np.zeros((2, values.size))
-    fall[space.cells], rise[space.cells] = prover.shown[-1], prover.shown[1]
-    return np.maximum(values - fall, lower), np.minimum(values + rise, upper)
+            broken_by[cell] = roster.one_aiming(team, cell) if breaker == OUTSIDER else breaker
+    return np.maximum(bulk.shown, [prover.shown[-1], prover.shown[1]])
