@@ -20,7 +20,9 @@ def public_reading(steps: list[Any]) -> dict[str, Any]:
 
     There are none if no step is such, or if another step sees raw columns of unknown types.
     """
-    settings = [s.get_params(deep=False) if isinstance(s, Mechanism) else {} for s in steps]
+    settings: list[dict[str, Any]] = [
+        s.get_params(deep=False) if isinstance(s, Mechanism) else {} for s in steps
+    ]
     if not any("ledger" in given for given in settings):
         return {}
     types: dict[str, str] = {}

@@ -59,7 +59,7 @@ _ONE_PERSON = (
 
 
 @dataclass(frozen=True, repr=False)
-class Batch:
+class CheckedInput:
     """Checked input, and the noise that it needs.
 
     Attributes
@@ -272,7 +272,7 @@ class AdditiveMechanism(PrivateMechanism):
         ]
         return np.asarray(w1_noise_bound(self._noise, scales, w0=extra))
 
-    def _prepare(self, frame: Frame) -> Batch:
+    def _prepare(self, frame: Frame) -> CheckedInput:
         """Run every check that a release needs. Nothing is drawn or charged."""
         where = self._positions(frame)
         _aggregate.refuse_observed_labels(frame)
@@ -282,7 +282,9 @@ class AdditiveMechanism(PrivateMechanism):
         else:
             columns, margins = self._read_table(frame, where)
         fills = self._fills if has_missing(columns, self.columns_, self.missing) else None
-        return Batch(where, Sources(columns, fills, self._limits), margins, self._sized(frame)[0])
+        return CheckedInput(
+            where, Sources(columns, fills, self._limits), margins, self._sized(frame)[0]
+        )
 
     def _sized(self, frame: Frame) -> tuple[Floats, Cost]:
         """The scales and the cost. A table larger than the fitted one needs more slack."""
@@ -365,7 +367,7 @@ class AdditiveMechanism(PrivateMechanism):
         perturb(batch.sources, forms, outputs, sampler, batch.scales, ticket, context, self.n_jobs)
         return self._dress(frame, batch, outputs)
 
-    def _dress(self, frame: Frame, batch: Batch, outputs: Columns) -> Any:
+    def _dress(self, frame: Frame, batch: CheckedInput, outputs: Columns) -> Any:
         """The noisy columns with their blanks, totals and labels, as a frame like the input."""
         margins = batch.margins
         totals = margins is not None and bool(margins.rows.any() or margins.columns.any())
@@ -486,7 +488,7 @@ class AdditiveMechanism(PrivateMechanism):
             upper.append(Column(frame.labels[position], high.clip(*bounds)))
         return frame.assemble(lower), frame.assemble(upper)
 
-    def _w1(self, batch: Batch, scales: Floats) -> Floats:
+    def _w1(self, batch: CheckedInput, scales: Floats) -> Floats:
         distances = np.full(len(scales), np.nan)
         for k, (values, form) in enumerate(zip(batch.sources.present(), self._forms, strict=True)):
             if values.size:
@@ -585,7 +587,7 @@ class AdditiveMechanism(PrivateMechanism):
             + (f", and adds at most {delta:g} to it." if delta else ".")
         )
 
-    def _warnings(self, frame: Frame, batch: Batch, raw: list[Any]) -> Iterator[str]:
+    def _warnings(self, frame: Frame, batch: CheckedInput, raw: list[Any]) -> Iterator[str]:
         """What the values show to be amiss. Only a confidential report may tell of it."""
         for label, values, (low, high) in zip(self.columns_, raw, self._bounds, strict=True):
             if count := ((values < low) | (values > high)).sum():
@@ -601,7 +603,7 @@ class AdditiveMechanism(PrivateMechanism):
             columns = self._read(frame, [batch.where[k] for k in self._table])
             yield from _aggregate.doubts_about_totals(batch.margins, list(columns), self._totals)
 
-    def _caveats(self, frame: Frame, batch: Batch) -> list[str]:
+    def _caveats(self, frame: Frame, batch: CheckedInput) -> list[str]:
         caveats = list(ROW_CAVEATS if self.sensitivity is None else _AGGREGATE_CAVEATS)
         if self.sensitivity is not None:
             enforced = _aggregate.clipped_people(frame) is not None
