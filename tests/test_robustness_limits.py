@@ -28,6 +28,7 @@ from privlearn.tv import optimal_channel
 PAGE = (Path(__file__).parents[1] / "docs" / "limits.md").read_text(encoding="utf-8")
 IDS = np.arange(100_000)
 RECORDS = pd.DataFrame({"a": IDS, "b": IDS[::-1], "c": IDS % 300, "d": IDS % 301, "e": IDS % 307})
+WIDE = pd.DataFrame(np.random.default_rng(0).integers(0, 9, (5_000, 14)))
 
 
 def joint(n_groups, n_states):
@@ -77,8 +78,13 @@ LIMITS = {
     "joint, cells": ("20,000", lambda _: optimal_channel(joint(21, 1000), 0.1)),
     "measure": ("20,000,000", lambda _: mutual_information(RECORDS["a"], RECORDS["b"])),
     "attack": ("100", lambda _: attack(RECORDS[["a"]], TEXT["b"])),
-    "tabulation": ("5,000,000", lambda _: Tabulator("a", "d").transform(RECORDS)),
-    "tabulation, 3 ways": ("5,000,000", lambda _: Tabulator(["c", "d"], "e").transform(RECORDS)),
+    "tabulation": ("5,000,000", lambda _: Tabulator("a", "d", sparse=False).transform(RECORDS)),
+    "tabulation, 3 ways": (
+        "5,000,000",
+        lambda _: Tabulator(["c", "d"], "e", sparse=False).transform(RECORDS),
+    ),
+    "sparse table": ("10,000,000", lambda _: Tabulator(list(range(14))).transform(WIDE)),
+    "crossings": ("2,000", lambda _: Tabulator(list(range(14)), crossings=7).transform(WIDE)),
     "suppression": ("5,000,000", lambda _: CellSuppressor().transform(crosstab(20_000, 5_000))),
     "rounding": ("5,000,000", lambda _: ControlledRounder().transform(crosstab(20_000, 5_000))),
     "perturbation": ("5,000,000", lambda _: CellPerturber().transform(crosstab(20_000, 5_000))),

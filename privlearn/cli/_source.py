@@ -154,6 +154,8 @@ def _in_spelling(spell: Callable[[str], str], settings: dict[str, Any]) -> dict[
     spelled = settings | {key: _respell(spell, settings[key]) for key in naming}
     if isinstance(nesting := spelled.get("nested_in"), dict):
         spelled["nested_in"] = {name: _respell(spell, above) for name, above in nesting.items()}
+    if isinstance(crossings := spelled.get("crossings"), list):
+        spelled["crossings"] = [_respell(spell, names) for names in crossings]
     return spelled
 
 

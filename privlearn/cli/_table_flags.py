@@ -15,7 +15,7 @@ _TABULATING = "Making the table from records"
 _RULES = "Which cells are sensitive"
 TABULATOR = (
     *("index", "columns", "values", "frequency", "contributor", "distinct", "weight"),
-    *("nested_in", "categories", "signed", "dropna"),
+    *("nested_in", "categories", "signed", "dropna", "sparse", "crossings"),
 )
 
 _tabulating = partial(option, section=_TABULATING)
@@ -30,6 +30,12 @@ def _levels(text: str) -> tuple[Any, ...]:
 def _dominance(text: str) -> dict[str, Any]:
     n, k = text.replace(",", ":").split(":")
     return {"name": "dominance", "n": int(n), "k": _flags.number(k)}
+
+
+def _crossings(ctx: Any, parameter: Any, given: tuple[str, ...]) -> Any:
+    if len(given) == 1 and given[0].isdecimal():
+        return int(given[0])
+    return [_flags.split(text) for text in given] or None
 
 
 table = _flags.together(
@@ -86,6 +92,18 @@ table = _flags.together(
     _tabulating("--weight", metavar="COLUMN", help="Sampling weights."),
     _tabulating("--signed", is_flag=True, default=None, help="Admit negative values."),
     _tabulating("--dropna", is_flag=True, default=None, help="Drop rows with a missing code."),
+    _tabulating(
+        "--sparse", is_flag=True, default=None, help="Write a row for each cell that is not empty."
+    ),
+    _tabulating(
+        "--crossing",
+        "crossings",
+        multiple=True,
+        callback=_crossings,
+        metavar="COLUMNS",
+        help="Cross only these variables, as in age,sex. Repeatable. A number K gives every set "
+        "of K.",
+    ),
     pairs(
         "--nested-in",
         value=_flags.split,

@@ -61,6 +61,11 @@ def assess(
     lower, upper = np.zeros(len(table)), np.zeros(len(table))
     ruled, concentrated = np.zeros(len(table), dtype=bool), np.zeros(len(table), dtype=bool)
     for rule in sorted(rules, key=lambda rule: isinstance(rule, MinFrequency)):
+        if table.is_sparse and getattr(rule, "zeros", False):
+            raise ParameterError(
+                "A sparse table tells which cells are empty, so zeros=True cannot protect them. "
+                "Tabulate it with sparse=False."
+            )
         fired, below, above = _apply(rule, table)
         fired = fired & ~table.safe
         name = rule_name(rule)
@@ -78,7 +83,7 @@ def assess(
     lower, upper = np.where(ruled, lower, margin), np.where(ruled, upper, margin)
     unit = table.unit if marked.any() else 1.0
     # A cell cannot seem less than it can be. Bounds that the user gave are not excused so.
-    floor = implied_floor(table) if hiding and marked.any() else 0.0
+    floor = implied_floor(table) if (hiding or table.is_sparse) and marked.any() else 0.0
     room = np.where(table.lower < 0, np.inf, values - floor)
     levels = {
         "lpl": np.minimum(np.where(lower > 0, np.maximum(lower, unit), 0.0), room),

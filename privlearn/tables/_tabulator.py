@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import replace
 from functools import partial
+from itertools import combinations, islice
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,30 +16,30 @@ from privlearn._core.frames import Frame
 from privlearn._core.origin import LABELS, TOTALS, Origin
 from privlearn._core.report import Figure, Report
 from privlearn._core.tags import PrivacyTags
-from privlearn._core.validation import check_choice, check_integer
-from privlearn.exceptions import DataError, ParameterError
+from privlearn._core.validation import check_choice, check_integer, listing
+from privlearn.exceptions import DataError, ParameterError, SizeLimitError
 from privlearn.tables._base import TableTransformer
 from privlearn.tables._linking.provenance import recall, remember, remember_table
-from privlearn.tables._model.axis import Cross, cell_equations, cell_labels
-from privlearn.tables._model.grid import crosstab_layout
+from privlearn.tables._model.axis import MAX_CELLS
 from privlearn.tables._model.hierarchy import by_variable
 from privlearn.tables._model.layout import backend_of
 from privlearn.tables._reading.structure import MARGINS_NAME
 from privlearn.tables._table import Table, as_table
-from privlearn.tables._tabulation.building import cell_contents, make_axis
+from privlearn.tables._tabulation.building import TableBuilder
 from privlearn.tables._tabulation.codes import classify
 from privlearn.tables._tabulation.reading import describe, warn_of_counts
-from privlearn.tables._tabulation.tally import Tally, TallyPlan, group_rows, merge, tally
+from privlearn.tables._tabulation.tally import Tally, TallyPlan, merge, tally
 
 MAX_READ_BACK = 2_000
+MAX_CROSSINGS = 2_000
 
 
 class Tabulator(TableTransformer):
     """Turn records into a table, for a later step to protect. It protects nothing itself.
 
     Plain counts come out as a crosstab, in the kind of frame that went in. Where a frame cannot
-    hold all that protection needs (contributions, weights or hierarchies), the output is a
-    ``Table``, which the table estimators take as they take a crosstab.
+    hold all that protection needs (contributions, weights, hierarchies or a sparse table), the
+    output is a ``Table``, which the table estimators take as they take a crosstab.
 
     Parameters
     ----------
@@ -79,6 +79,13 @@ class Tabulator(TableTransformer):
         How many of each cell's largest contributions to keep for the rules.
     output : {"auto", "table"}, default="auto"
         "table" always gives a ``Table``.
+    sparse : bool or "auto", default="auto"
+        Keep only the cells that are not empty. The output is then a ``Table``, and its release is
+        a long frame with a row for each such cell. "auto" does so with ``crossings``, and where a
+        crosstab would be too large, unless ``categories`` lists every variable's codes.
+    crossings : list of lists of columns, or int, optional
+        The sets of variables to cross, each with all its totals; or a number k, for every set of k
+        variables. They are protected together. By default all variables are crossed.
 
     Attributes
     ----------
@@ -124,6 +131,8 @@ class Tabulator(TableTransformer):
         margins_name: Hashable = None,
         n_largest: int = 5,
         output: str = "auto",
+        sparse: bool | str = "auto",
+        crossings: Any = None,
     ) -> None:
         self.index = index
         self.columns = columns
@@ -141,6 +150,8 @@ class Tabulator(TableTransformer):
         self.margins_name = margins_name
         self.n_largest = n_largest
         self.output = output
+        self.sparse = sparse
+        self.crossings = crossings
 
     def tabulate(self, X: Any) -> Table:
         """The ``Table`` of the records ``X``, whatever ``output`` says."""
@@ -197,7 +208,7 @@ class Tabulator(TableTransformer):
 
     def _with_origin(self, table: Table, **source: Any) -> Table:
         """Noise needs the records again, to limit what each person adds to declared cells."""
-        if self.categories:
+        if self.categories and not table.is_sparse:
             vars(table)["_origin"] = Origin(self.get_params(), **source)
         return table
 
@@ -212,6 +223,9 @@ class Tabulator(TableTransformer):
         """What to tally, and how many of the variables make the rows."""
         for name in ("signed", "dropna", "margins", "distinct"):
             check_choice(name, getattr(self, name), (True, False))
+        check_choice("sparse", self.sparse, (True, False, "auto"))
+        if self.sparse is False and self.crossings is not None:
+            raise ParameterError("crossings makes a sparse table. Leave sparse=False out.")
         check_choice("output", self.output, ("auto", "table"))
         if isinstance(self.margins_name, bool) or not isinstance(self.margins_name, Hashable):
             raise ParameterError("margins_name must be a label. For no totals, use margins=False.")
@@ -228,6 +242,7 @@ class Tabulator(TableTransformer):
             others[name] = frame.labels[found[0]] if found else None
         self._check_measure()
         variables = tuple(frame.labels[k] for k in down + across)
+        _crossings(self.crossings, variables)
         nested_in = []
         for variable, given in by_variable(self.nested_in, variables, "nested_in").items():
             coarser = tuple(frame.labels[k] for k in frame.locate(given, "nested_in"))
@@ -268,53 +283,33 @@ class Tabulator(TableTransformer):
         hierarchies = by_variable(self.hierarchies, variables, "hierarchies")
         categories = by_variable(self.categories, variables, "categories")
         trees, at = classify(tally, recipe, hierarchies, categories, self.margins_name)
-        axes, lines = [], []
-        sides = slice(split), slice(split, None)
-        for side, other in (sides, sides[::-1]):
-            if names := variables[side]:
-                whole = len(names) == 1 or set(names) <= {*hierarchies, *categories}
-                beside = len(group_rows(list(at.T[other]))[1]) if variables[other] else 1
-                axis, line = make_axis(
-                    names,
-                    trees[side],
-                    at[:, side],
-                    whole=whole,
-                    margins=self.margins,
-                    beside=max(beside, 1),
-                )
-                axes.append(axis)
-                lines.append(line)
-        values, contributions, lower = cell_contents(tally, recipe, axes, lines)
-        counted = recipe.values is None and recipe.weight is None
-        layout = crosstab_layout(
-            axes[:1],
-            axes[1:],
-            name="count" if recipe.values is None else recipe.values,
-            margins=self.margins,
-            backend=self._backend() or backend,
-        )
-        matrix = cell_equations(axes)
-        table = Table(
-            values,
-            matrix,
-            rhs=matrix @ values if recipe.distinct else None,  # what is counted more than once
-            labels=cell_labels(axes),
-            contributions=contributions,
-            kind="count" if counted else "magnitude",
-            lower=lower,
-        )
-        table._crosses = (Cross(tuple(axes)),)
-        table._layouts = {None: replace(layout, floating=tally.decimals != 0)}
-        table = table.replace(publish_zeros=True)
-        remember(axes[0], tally.provenance)
+        builder = TableBuilder(tally, recipe, trees, at, self.margins, self._backend() or backend)
+        sides = [
+            (side, len(variables[side]) == 1 or set(variables[side]) <= {*hierarchies, *categories})
+            for side in (slice(split), slice(split, None))
+            if variables[side]
+        ]
+        if self.sparse is not True and self.crossings is None and builder.fits(sides):
+            table = builder.crosstab(sides)
+        elif self.sparse is False or (declared and self.sparse == "auto" and not self.crossings):
+            raise SizeLimitError(
+                f"The table would have too many cells with its totals, and the limit is "
+                f"{MAX_CELLS:,}. Group the codes of its variables, leave a variable out, or keep "
+                "only the cells that are not empty with sparse=True."
+            )
+        else:
+            table = builder.listing(_crossings(self.crossings, recipe.variables))
+        remember(table._crosses[0].axes[0], tally.provenance)
         return table.replace(reading=describe(table, recipe, split, self.margins))
 
     def _output(self, table: Table) -> Any:
-        structured = self.hierarchies or self.nested_in
+        structured = self.hierarchies or self.nested_in or table.is_sparse
         if self.output == "table" or table.contributions is not None or structured:
             return table
         declared = set(table.labels.names) <= set(self.categories or ())
-        slow_to_read = table.labels.nlevels > 3 and len(table) > MAX_READ_BACK
+        n_variables, wide = table.labels.nlevels, len(table._crosses[0].axes) > 1
+        large = len(table) > MAX_READ_BACK
+        slow_to_read = (large and (wide or n_variables > 3)) or (wide and n_variables > 2)
         frame = table.to_frame()
         remember(frame, recall(table._crosses[0].axes[0]))
         if isinstance(frame, pd.DataFrame):
@@ -328,6 +323,25 @@ class Tabulator(TableTransformer):
             if declared or (slow_to_read and self.margins):
                 return frame  # with declared labels, this must not depend on the data
         return frame if _reads_back(frame, table) else table
+
+
+def _crossings(given: Any, variables: tuple[Hashable, ...]) -> list[list[int]]:
+    """The sets of variables to cross, by position, without those that lie within another."""
+    n = len(variables)
+    if given is None or isinstance(given, Integral):
+        size = n if given is None else min(check_integer("crossings", given, at_least=1), n)
+        given = islice(combinations(variables, size), MAX_CROSSINGS + 1)
+    elif not isinstance(given, (list, tuple)) or not all(
+        isinstance(one, (list, tuple)) and one for one in given
+    ):
+        raise ParameterError("crossings must be a number, or lists such as [['a', 'b'], ['c']].")
+    asked = [by_variable(dict.fromkeys(one), variables, "crossings") for one in given]
+    if len(asked) > MAX_CROSSINGS:
+        raise SizeLimitError(f"crossings may give at most {MAX_CROSSINGS:,} sets of variables.")
+    sets = list(dict.fromkeys(frozenset(map(variables.index, one)) for one in asked))
+    if unused := [name for k, name in enumerate(variables) if not any(k in one for one in sets)]:
+        raise ParameterError(f"crossings leaves out {listing(unused)}. Give each variable a set.")
+    return [sorted(one) for one in sets if not any(one < other for other in sets)]
 
 
 def _tally_chunk(recipe: TallyPlan, frame: Any, position: int) -> Tally:

@@ -286,7 +286,7 @@ def test_empty_and_oversized_input(firms):
     with pytest.raises(DataError, match="empty"):
         Tabulator("town").transform(firms[:0])
     with pytest.raises(SizeLimitError, match="limit is 5,000,000"):
-        Tabulator("a", "b").transform(pd.DataFrame({"a": range(3000), "b": range(3000)}))
+        Tabulator("a", "b", sparse=False).fit(pd.DataFrame({"a": range(3000), "b": range(3000)}))
 
 
 @pytest.mark.parametrize("seed", range(12))

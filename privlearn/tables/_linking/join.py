@@ -17,9 +17,10 @@ from privlearn._core.validation import counted, listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._linking.nesting import Part, nested_sums
 from privlearn.tables._linking.provenance import recall
-from privlearn.tables._model.axis import Axis, Cross, combine, make_labels
+from privlearn.tables._model.axis import Axis, combine, make_labels
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy, by_variable, find_codes
+from privlearn.tables._model.rollup import group_rows
 from privlearn.tables._model.table import BaseTable
 from privlearn.tables._problem import Attacker
 
@@ -89,7 +90,15 @@ def link(kind: type[T], given: Any, tables: Sequence[BaseTable], nested_in: Any 
     if any(table.weights is not None for table in tables):
         weights = [np.abs(t.values) if t.weights is None else t.weights for t in tables]
         attributes["weights"] = merged(weights, np.fmax)
-    linked = kind(values, matrix, labels=labels, lower=attributes["lower"]).replace(
+    linked = kind(values, matrix, lower=attributes["lower"])
+    linked.labels = labels
+    crosses = zip(tables, places, strict=True)
+    linked._crosses = tuple(replace(table._crosses[0], cells=at) for table, at in crosses)
+    linked._container = dict if isinstance(given, Mapping) else list
+    for key, table, place in zip(keys, tables, places, strict=True):
+        layout = table._layouts[None]
+        linked._layouts[key] = replace(layout, cells=place[layout.cells], spanned=place)
+    return linked.replace(
         **attributes,
         attackers=[
             _moved(attacker, place, len(values))
@@ -102,12 +111,6 @@ def link(kind: type[T], given: Any, tables: Sequence[BaseTable], nested_in: Any 
         assessed=all(table.assessed for table in tables),
         publish_zeros=any(table.publish_zeros for table in tables),
     )
-    linked._crosses = tuple(map(Cross, spans, places))
-    linked._container = dict if isinstance(given, Mapping) else list
-    for key, table, place in zip(keys, tables, places, strict=True):
-        layout = table._layouts[None]
-        linked._layouts[key] = replace(layout, cells=place[layout.cells], spanned=place)
-    return linked
 
 
 def _check_alike(tables: Sequence[BaseTable]) -> None:
@@ -174,7 +177,7 @@ def _identify(
         names.append(_in_shared_codes(combine([axis.aliases for axis in axes]), axes, codes))
         owners.append(offset + _named_cells(axes))
         offset += len(own[-1])
-    name = offset + np.unique(np.concatenate(names), axis=0, return_inverse=True)[1].ravel()
+    name = offset + group_rows(list(np.concatenate(names).T))[0]
     size = name.max() + 1
     graph = sparse.csr_array((np.ones(len(name)), (np.concatenate(owners), name)), (size, size))
     component = connected_components(graph, directed=False)[1][:offset]
@@ -207,7 +210,7 @@ def _in_shared_codes(
     tuples: Ints, axes: tuple[Axis, ...], codes: dict[Hashable, list[Hashable]]
 ) -> Ints:
     """A variable that the table lacks is at its total."""
-    shared = np.zeros((len(tuples), len(codes)), dtype=np.int64)
+    shared: Any = np.zeros((len(tuples), len(codes)), dtype=np.int32)
     variables = [pair for axis in axes for pair in zip(axis.names, axis.hierarchies, strict=True)]
     for positions, (name, tree) in zip(tuples.T, variables, strict=True):
         if name is not None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import hashlib
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -42,6 +45,17 @@ class Part:
     cells: Ints
     provenance: Provenance | None
 
+    @cached_property
+    def records(self) -> dict[Hashable, tuple[bytes, Any]]:
+        """For each variable of the records, a digest and each record's place in ``trees``."""
+        found, known = {}, self.provenance
+        for name, tree in self.trees.items():
+            if known is not None and name in known.codes:
+                at = tree.positions(known.codes[name]).astype(np.int32)[known.positions[name]]
+                if (at > 0).all():
+                    found[name] = hashlib.sha256(np.r_[at, len(tree.codes)]).digest(), at
+        return found
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Match:
@@ -61,14 +75,16 @@ def nested_sums(
     """The equations between tables that shared cells do not give, and sentences on them."""
     said: list[str] = []
     equations, unused = [], set(declared or ())
+    seen: dict[Hashable, Any] = {}  # many pairs of tables ask the same of two variables
     for pair in combinations(parts, 2):
         one, other = pair
+        alike = one.provenance is not None and one.provenance.same_rows(other.provenance)
         matches = [
             match
             for first in one.trees
             for second in other.trees
             if first not in other.trees and second not in one.trees
-            for match in _matches(pair, (first, second), values, declared, said)
+            for match in _matches(pair, (first, second), values, declared, said, alike, seen)
         ]
         for match in matches:
             unused -= set(match.names)
@@ -95,6 +111,8 @@ def _matches(
     values: Floats,
     declared: Mapping[Hashable, Hierarchy] | None,
     said: list[str],
+    alike: bool,
+    seen: dict[Hashable, Any],
 ) -> Iterator[Match]:
     """How two variables relate: from the records, or a hierarchy, or else from the figures."""
     trees = pair[0].trees[names[0]], pair[1].trees[names[1]]
@@ -102,7 +120,11 @@ def _matches(
     def holds(match: Match) -> bool:
         return bool(_hold(_equations(pair, [match], len(values)), values).all())
 
-    if (groups := _from_records(pair, names)) is not None:
+    if alike and all(name in part.records for part, name in zip(pair, names, strict=True)):
+        (key, one), (its_key, other) = pair[0].records[names[0]], pair[1].records[names[1]]
+        if key + its_key not in seen:
+            seen[key + its_key] = record_groups(one, other, *(len(tree.codes) for tree in trees))
+        groups = seen[key + its_key]
         if groups[0].max() < 2 and not {*names} & {*(declared or ())}:
             return
         if groups[0].max() >= 2 and holds(match := Match(names, groups, "the records show")):
@@ -115,25 +137,24 @@ def _matches(
             if holds(match):
                 yield match
                 return
-    if declared is None:
-        yield from _from_figures(pair, names, values, said)
+    asked = tuple(
+        frozenset(
+            (n, len(t.codes), n == name) for n, t in part.trees.items() if n in (name, *other.trees)
+        )
+        for part, other, name in _sides(pair, names)
+    )
+    if declared is None and seen.get(asked, True):
+        found = list(_from_figures(pair, names, values, said))
+        seen[asked] = bool(found)
+        yield from found
 
 
-def _from_records(
-    pair: tuple[Part, Part], names: tuple[Hashable, Hashable]
-) -> tuple[Ints, Ints] | None:
-    one, other = pair[0].provenance, pair[1].provenance
-    if one is None or other is None or not one.same_rows(other):
-        return None
-    ends, trees = [], [part.trees[name] for part, name in zip(pair, names, strict=True)]
-    for known, name, tree in zip((one, other), names, trees, strict=True):
-        if name not in known.codes:
-            return None
-        ends.append(tree.positions(known.codes[name])[known.positions[name]])
-        if (ends[-1] <= 0).any():
-            return None
-    split, size = len(trees[0].codes), len(trees[0].codes) + len(trees[1].codes)
-    graph = sparse.csr_array((np.ones(len(ends[0])), (ends[0], split + ends[1])), (size, size))
+def record_groups(one: Ints, other: Ints, split: int, n_other: int) -> tuple[Ints, Ints]:
+    """The groups of a ``Match``, from each record's codes in two variables of these sizes."""
+    size = split + n_other
+    if split * n_other <= len(one):
+        one, other = np.divmod(np.flatnonzero(np.bincount(one * n_other + other)), n_other)
+    graph = sparse.csr_array((np.ones(len(one)), (one, split + other)), (size, size))
     component = connected_components(graph, directed=False)[1]
     occupied = graph.sum(axis=0) + graph.sum(axis=1) > 0
     groups = np.full(size, _NONE)

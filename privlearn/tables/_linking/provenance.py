@@ -26,8 +26,10 @@ class Provenance:
     codes: dict[Hashable, list[Hashable]]
     positions: dict[Hashable, Ints]
 
-    def same_rows(self, other: Provenance) -> bool:
+    def same_rows(self, other: Provenance | None) -> bool:
         """Whether both are of the same records in the same order."""
+        if other is None or other is self:
+            return other is self
         own, theirs = self.positions, other.positions
         if len({len(at) for at in (*own.values(), *theirs.values())}) > 1:
             return False

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,8 +16,17 @@ from scipy.sparse.csgraph import connected_components
 from privlearn._core.arrays import Floats, Ints
 from privlearn.exceptions import SizeLimitError
 from privlearn.tables._model.hierarchy import Hierarchy
+from privlearn.tables._model.rollup import (
+    CellKeys,
+    Rollup,
+    group_rows,
+    most_cells,
+    sort_rows,
+    sums_among,
+)
 
 MAX_CELLS = 5_000_000
+MAX_SPARSE_CELLS = 10_000_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +42,7 @@ class Axis:
     equations : sparse array of shape (n_equations, n_lines)
         The total has coefficient -1, and each part 1.
     sums : sparse array of shape (n_lines, n_inner)
-        Which inner lines each line adds up.
+        Which inner lines each line adds up. It is None where the values come from records.
     aliases, alias_lines : arrays
         Every tuple that names a line, in order, and that line.
     remainders : tuple of int
@@ -45,7 +55,7 @@ class Axis:
     hierarchies: tuple[Hierarchy, ...]
     lines: Ints
     equations: sparse.csr_array
-    sums: sparse.csr_array
+    sums: Any
     aliases: Ints
     alias_lines: Ints
     remainders: tuple[int, ...] = ()
@@ -58,6 +68,8 @@ class Axis:
         hierarchies: Sequence[Hierarchy],
         inner: Ints | None = None,
         shown: Ints | None = None,
+        *,
+        sums: bool = True,
     ) -> Axis:
         """Build the axis of the ``inner`` tuples; by default of every combination of leaves.
 
@@ -68,11 +80,10 @@ class Axis:
         if inner is None:
             check_size(math.prod(shape))
             inner = combine([np.flatnonzero(h.is_leaf)[:, None] for h in hierarchies])
-        if math.prod(shape) >= 2**62:
-            check_size(math.prod(shape))
-        tuples, source = _with_ancestors(inner, hierarchies)
-        keys, node = np.unique(_keys(tuples, shape), return_inverse=True)
-        nodes = np.column_stack(np.unravel_index(keys, shape))
+        if (reach := most_cells(inner, hierarchies)) > 8 * MAX_CELLS:
+            check_size(int(reach))
+        rollup, namer = Rollup.of(inner, hierarchies), CellKeys(shape)
+        nodes = rollup.cells.astype(np.int64)
         nested = _nested_pairs(inner, hierarchies)
         equations, redundant = _equations(nodes, hierarchies, nested)
         if shown is None:
@@ -80,56 +91,72 @@ class Axis:
             for coarse, fine in nested:
                 kept &= (nodes[:, coarse] > 0) | (nodes[:, fine] == 0)
         else:
-            kept = np.isin(keys, _keys(shown, shape))
+            kept = np.isin(namer(nodes), namer(shown))
         stands_for = _representatives(equations, kept)
         own, line = np.unique(stands_for, return_inverse=True)
         merge = _ones(np.arange(len(nodes)), line, (len(nodes), len(own)))
         merged = sparse.csr_array(equations[~redundant] @ merge)
         merged.eliminate_zeros()
-        sums = _ones(node, source, (len(nodes), len(inner)))[own]
+        parts = None
+        if sums:
+            parts = reduce(sparse.csr_array.dot, rollup.steps).T.tocsr()[own].astype(np.float64)
         merged = merged[np.diff(merged.indptr) > 0]
-        return cls(tuple(names), tuple(hierarchies), nodes[own], merged, sums, nodes, line)
+        return cls(tuple(names), tuple(hierarchies), nodes[own], merged, parts, nodes, line)
+
+    @classmethod
+    def listing(cls, names: Sequence[Hashable], trees: Sequence[Hierarchy], lines: Ints) -> Axis:
+        """The axis of just these ``lines``, among which are all their totals."""
+        equations = sparse.vstack([rows for _, rows in sums_among(lines, trees)], format="csr")
+        return cls(tuple(names), tuple(trees), lines, equations, None, lines, np.arange(len(lines)))
 
     def __len__(self) -> int:
         return len(self.lines)
 
     def find(self, tuples: Ints) -> Ints:
         """The line of each tuple; -1 for one that has no inner line under it."""
-        shape = tuple(len(hierarchy.codes) for hierarchy in self.hierarchies)
-        found = pd.Index(_keys(self.aliases, shape)).get_indexer(pd.Index(_keys(tuples, shape)))
+        namer = CellKeys.over(self.hierarchies)
+        found = pd.Index(namer(self.aliases)).get_indexer(namer(tuples))
         return np.where(found < 0, -1, self.alias_lines[found])
 
     def reading_order(self) -> Ints:
         """The lines as a crosstab shows them, with each total after its parts."""
         ranks = [_totals_last(h)[self.lines[:, k]] for k, h in enumerate(self.hierarchies)]
-        return np.lexsort(ranks[::-1])
+        return sort_rows(ranks)
+
+    def labels(self, lines: Ints) -> pd.Index:
+        """The labels of these lines."""
+        return make_labels(self.names, [tree.codes for tree in self.hierarchies], self.lines[lines])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cross:
     """Every combination of the lines of ``axes``, the last fastest.
 
-    In a linked table, ``cells`` has the cell at each.
+    In a linked table, ``cells`` has the cell at each. ``margins`` are the sets of variables that
+    are crossed, if not all are.
     """
 
     axes: tuple[Axis, ...]
     cells: Ints | None = None
+    margins: tuple[tuple[Hashable, ...], ...] = ()
 
     @property
     def variables(self) -> list[tuple[Hashable, Hierarchy]]:
         return [pair for a in self.axes for pair in zip(a.names, a.hierarchies, strict=True)]
 
 
-def check_size(n_cells: int) -> None:
-    if n_cells > MAX_CELLS:
+def check_size(n_cells: int, limit: int = MAX_CELLS) -> None:
+    if n_cells > limit:
         raise SizeLimitError(
             f"The table would have {n_cells:,} cells with its totals, and the limit is "
-            f"{MAX_CELLS:,}. Group the codes of its variables, or leave a variable out."
+            f"{limit:,}. Group the codes of its variables, or leave a variable out."
         )
 
 
 def combine(parts: Sequence[Ints]) -> Ints:
     """Every combination of one row from each part, side by side; the last changes fastest."""
+    if len(parts) == 1:
+        return parts[0]
     grid = np.indices([len(part) for part in parts]).reshape(len(parts), -1)
     return np.hstack([part[rows] for part, rows in zip(parts, grid, strict=True)])
 
@@ -174,26 +201,8 @@ def kronecker(factors: Sequence[sparse.csr_array]) -> sparse.csr_array:
     return sparse.csr_array(reduce(lambda a, b: sparse.kron(a, b, format="coo"), factors))
 
 
-def _keys(tuples: Ints, shape: tuple[int, ...]) -> Ints:
-    return np.asarray(np.ravel_multi_index(tuple(tuples.T), shape), dtype=np.int64)
-
-
 def _ones(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
-
-
-def _with_ancestors(inner: Ints, hierarchies: Sequence[Hierarchy]) -> tuple[Ints, Ints]:
-    """Every tuple that an inner tuple counts towards, and which inner tuple that is."""
-    pairs = np.column_stack([inner, np.arange(len(inner))])
-    for k, hierarchy in enumerate(hierarchies):
-        found, step = [pairs], pairs
-        while len(step := step[step[:, k] > 0]):
-            step[:, k] = hierarchy.parents[step[:, k]]
-            found.append(step)
-            if sum(map(len, found)) > 8 * MAX_CELLS:
-                check_size(sum(map(len, found)))
-        pairs = np.concatenate(found)
-    return pairs[:, :-1], pairs[:, -1]
 
 
 def _nested_pairs(inner: Ints, hierarchies: Sequence[Hierarchy]) -> list[tuple[int, int]]:
@@ -206,7 +215,7 @@ def _nested_pairs(inner: Ints, hierarchies: Sequence[Hierarchy]) -> list[tuple[i
         for fine in flat
         if coarse < fine
         and distinct[coarse] > 1
-        and len(np.unique(inner[:, [coarse, fine]], axis=0)) == distinct[fine]
+        and len(group_rows([inner[:, coarse], inner[:, fine]])[1]) == distinct[fine]
     ]
 
 
@@ -214,16 +223,9 @@ def _equations(
     nodes: Ints, hierarchies: Sequence[Hierarchy], nested: Sequence[tuple[int, int]]
 ) -> tuple[sparse.csr_array, np.ndarray]:
     """One equation for each total and variable, and whether nesting makes it redundant."""
-    shape = tuple(len(hierarchy.codes) for hierarchy in hierarchies)
-    keys = _keys(nodes, shape)
     blocks, redundant = [], []
-    for k, hierarchy in enumerate(hierarchies):
-        parts = np.flatnonzero(nodes[:, k] > 0)
-        above = nodes[parts]
-        above[:, k] = hierarchy.parents[above[:, k]]
-        totals, row = np.unique(np.searchsorted(keys, _keys(above, shape)), return_inverse=True)
-        size = (len(totals), len(nodes))
-        blocks.append(_ones(row, parts, size) - _ones(np.arange(len(totals)), totals, size))
+    for k, (totals, rows) in enumerate(sums_among(nodes, hierarchies)):
+        blocks.append(rows)
         coarser = [coarse for coarse, fine in nested if fine == k]
         redundant.append((nodes[totals][:, coarser] == 0).any(axis=1))
     return sparse.csr_array(sparse.vstack(blocks, format="csr")), np.concatenate(redundant)

@@ -11,7 +11,7 @@ from privlearn._core.arrays import Floats
 from privlearn._core.margins import sums_agree
 from privlearn._core.validation import check_choice, counted
 from privlearn.exceptions import DataError, DataTypeError, ParameterError, SizeLimitError
-from privlearn.tables._model.axis import check_size
+from privlearn.tables._model.axis import MAX_SPARSE_CELLS, check_size
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._model.numbers import distances
 from privlearn.tables._problem import Attacker
@@ -30,7 +30,7 @@ def cell_values(values: Any) -> Floats:
             "values must be a flat array of at least one cell. For a crosstab, use "
             "Table.from_frame."
         )
-    check_size(array.size)
+    check_size(array.size, MAX_SPARSE_CELLS)
     check_magnitude(array)
     array.flags.writeable = False
     return array

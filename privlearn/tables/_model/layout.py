@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy.sparse import csr_array
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
@@ -62,6 +62,8 @@ class Layout:
     surround : Surround or None
     untied, ties : array and sparse array, or None
         The cells of running totals, for which ``ties`` replace the equations of ``axes``.
+    sparse : bool
+        Whether the frame is a list that has no row for an empty cell.
     reading : tuple of str
         How the frame was understood.
     """
@@ -78,8 +80,9 @@ class Layout:
     floating: bool = False
     surround: Surround | None = None
     untied: Ints | None = None
-    ties: sparse.csr_array | None = None
+    ties: csr_array | None = None
     reading: tuple[str, ...] = ()
+    sparse: bool = False
 
     def render(self, values: Any, hidden: Mask | None = None, backend: str | None = None) -> Any:
         """A new frame of ``values``, in which nothing remains of the ``hidden`` ones."""
@@ -110,6 +113,14 @@ class Layout:
         for at, name, column in self._around.carried:
             frame.insert(at, name, column.copy(), allow_duplicates=True)
         return frame
+
+    def without(self, nil: Mask) -> Layout:
+        """A sparse layout without the rows of these cells, which then look as empty cells do."""
+        if not self.sparse:
+            return self
+        kept = ~nil[self.cells[:, 0]]
+        kept[-1] |= not kept.any()
+        return self if kept.all() else replace(self, cells=self.cells[kept], index=self.index[kept])
 
     def places(self) -> tuple[Ints, Ints]:
         """The rendered frame's rows that hold ``cells``, and its columns, counted from the end."""
@@ -149,8 +160,8 @@ class Layout:
                 "category or variable, or use pandas."
             )
         data: list[Any] = [
-            [_spell(label) for label in self._around.index.get_level_values(k)]
-            for k in range(self._in_columns(backend))
+            np.array(list(map(_spell, labels)), dtype=object)[at].tolist()
+            for labels, at in levels_of(self._around.index)[: self._in_columns(backend)]
         ]
         kinds: dict[str, Any] = {"i": nw.Int64, "f": nw.Float64, "b": nw.Boolean}
         dtypes = [nw.String] * len(data) + [kinds.get(shown.dtype.kind, nw.String)] * len(shown.T)
@@ -166,6 +177,14 @@ class Layout:
             for name, column, dtype in zip(names, data, dtypes, strict=True)
         }
         return nw.from_dict(series, backend=backend).to_native()
+
+
+def levels_of(index: pd.Index) -> list[tuple[list[Any], Ints]]:
+    """For each level, its labels with a last one for the missing, and where each row's is."""
+    if not isinstance(index, pd.MultiIndex):
+        return [(index.tolist(), np.arange(len(index)))]
+    pairs = zip(index.levels, index.codes, strict=True)
+    return [([*labels.tolist(), np.nan], np.asarray(at)) for labels, at in pairs]
 
 
 def is_whole(values: Floats) -> bool:

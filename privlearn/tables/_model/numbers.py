@@ -24,6 +24,12 @@ def per_cell(name: str, given: Any, n: int, default: Any, dtype: Any = np.float6
         ) from None
 
 
+def held(name: str, given: Any, n: int, default: Any, dtype: Any = np.float64) -> Any:
+    """Like ``per_cell``, but read-only. One value for all cells is stored once."""
+    own = per_cell(name, given, 1 if given is None or np.isscalar(given) else n, default, dtype)
+    return np.broadcast_to(own, n)
+
+
 def distances(name: str, given: Any, values: Floats) -> Floats:
     """Distances from ``values``, given as numbers or as a percentage such as ``"15%"``."""
     if isinstance(given, str):

@@ -20,7 +20,7 @@ from privlearn.tables._model.axis import Cross, cell_equations, cell_labels
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._model.layout import KIND, Layout
-from privlearn.tables._model.numbers import decimals_of, distances, per_cell
+from privlearn.tables._model.numbers import decimals_of, distances, held, per_cell
 from privlearn.tables._problem import Attacker
 
 _ARRAYS: dict[str, tuple[Any, type]] = {
@@ -138,7 +138,15 @@ class BaseTable:
     @property
     def margins(self) -> list[tuple[Hashable, ...]]:
         """The sets of variables that the table crosses. It holds all totals of each as well."""
-        return [tuple(name for name, _ in cross.variables) for cross in self._crosses]
+        whole = [(tuple(name for name, _ in cross.variables),) for cross in self._crosses]
+        return [
+            one for c, own in zip(self._crosses, whole, strict=True) for one in c.margins or own
+        ]
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether empty cells are left out. Everyone then knows which cells are empty."""
+        return any(layout.sparse for layout in self._layouts.values())
 
     def __len__(self) -> int:
         return len(self.values)
@@ -306,14 +314,20 @@ class BaseTable:
         Parameters
         ----------
         values : array, optional
-            Numbers or text in cell order. By default the true, confidential values.
+            Numbers or text in cell order. By default the true, confidential values. A sparse table
+            has no row for a number that is given as 0.
         hidden : boolean array, optional
             Cells to show as missing. With it, the frame has nullable dtypes.
         backend : {"pandas", "polars", "pyarrow"}, optional
             By default, the kind of frame that the table came from.
         """
         cells = self.values if values is None else values
-        frames = {key: at.render(cells, hidden, backend) for key, at in self._frames().items()}
+        layouts = self._frames()
+        if values is not None and self.is_sparse and np.asarray(values).dtype.kind in "iuf":
+            # A row that was rounded to 0 would tell that its cell is not empty.
+            nil = (np.asarray(values) == 0) & (True if hidden is None else ~hidden)
+            layouts = {key: at.without(nil) for key, at in layouts.items()}
+        frames = {key: at.render(cells, hidden, backend) for key, at in layouts.items()}
         if values is None and hidden is None and self.kind == "magnitude":
             for frame in frames.values():  # so that whole magnitudes are not read back as counts
                 getattr(frame, "attrs", {})[KIND] = self.kind
@@ -330,10 +344,21 @@ class BaseTable:
     def _set(self, **attributes: Any) -> None:
         for name, given in attributes.items():
             if name in _ARRAYS or (name == "weights" and given is not None):
-                given = per_cell(name, given, len(self), *_ARRAYS.get(name, (0.0, float)))
-                given.flags.writeable = False
+                given = held(name, given, len(self), *_ARRAYS.get(name, (0.0, float)))
             setattr(self, name, tuple(given) if name in ("attackers", "reading") else given)
+        if self.is_sparse and {"lower", "upper", "publish_zeros"} & set(attributes):
+            self._know_empty_cells()
         checks.check_attributes(self)
+
+    def _know_empty_cells(self) -> None:
+        """No setting can take back what the rows of a long frame tell."""
+        self.publish_zeros, empty = True, np.asarray(self.counts) == 0
+        least = (
+            np.minimum(self.values, 1.0) if self.kind == "count" else np.where(empty, 0, -np.inf)
+        )
+        self.lower = held("lower", np.maximum(self.lower, least), len(self), 0.0)
+        if empty.any():  # in a crosstab that is linked to a sparse table
+            self.upper = held("upper", np.where(empty, 0.0, self.upper), len(self), 0.0)
 
     def __array__(self, *args: Any, **kwargs: Any) -> Any:
         raise DataError(

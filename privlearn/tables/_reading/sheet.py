@@ -45,7 +45,7 @@ def open_sheet(
     its rows apart. With ``headings``, a row without any figure is one, which cannot be assumed of
     a release. A frame that is ``like`` a layout is parted as that was.
     """
-    body, backend = _as_pandas(data), backend_of(data)
+    body, backend = _as_pandas(data, bounded=like is None), backend_of(data)
     series = isinstance(data, pd.Series)
     around = None if like is None else like.surround
     roles = check_roles(roles) if like is None else {}
@@ -96,12 +96,13 @@ def labels_of(data: Any) -> list[pd.Index]:
     return [body.columns, body.index, *(pd.Index(body.iloc[:, k]) for k in texts)]
 
 
-def _as_pandas(data: Any) -> pd.DataFrame:
+def _as_pandas(data: Any, *, bounded: bool = True) -> pd.DataFrame:
     if isinstance(data, pd.DataFrame) and data.size and data.columns.has_duplicates:
         check_size(data.size)
         return data
     frame = Frame.of(data)
-    check_size(frame.n_rows * len(frame.labels))
+    if bounded:
+        check_size(frame.n_rows * len(frame.labels))
     if isinstance(data, (pd.Series, pd.DataFrame)):
         return data.to_frame() if isinstance(data, pd.Series) else data
     return pd.concat([frame.column(k) for k in range(len(frame.labels))], axis=1)

@@ -19,6 +19,7 @@ from privlearn.tables._reading.crossed import declared_totals
 from privlearn.tables._reading.cues import Cues
 from privlearn.tables._reading.figures import Figures, Sum
 from privlearn.tables._reading.forest import Forest
+from privlearn.tables._reading.long import long_structure
 from privlearn.tables._reading.roles import COUNT, declared_parts, with_role
 from privlearn.tables._reading.running import Running, find_running
 from privlearn.tables._reading.sheet import OpenSheet
@@ -38,6 +39,8 @@ def find_structure(
     if margins_name is None and MARGINS_NAME in sheet.attrs:
         noted = sheet.attrs.get(MARGINS_NAME)  # a note outlives a renaming, so look for the label
         margins_name = noted if noted in layout.index.get_level_values(0) else None
+    if (long := long_structure(sheet, values, margins_name, trees)) is not None:
+        return long
     labels, lines = (layout.index, layout.columns), (values, values.T)
     own_trees = [{name: trees[name] for name in side.names if name in trees} for side in labels]
     running: list[list[Running]] = [[], []]

@@ -1,161 +1,189 @@
-"""From a tally of records to a table with its contributions."""
+"""From a tally of records to a table: a crosstab with every cell, or a list of those not empty."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import sparse
 
-from privlearn._core.arrays import Floats, Ints
+from privlearn._core.arrays import Ints
 from privlearn.exceptions import SizeLimitError
-from privlearn.tables._model.axis import MAX_CELLS, Axis, add_up, check_size, combine, kronecker
-from privlearn.tables._model.contributions import Contributions
-from privlearn.tables._model.hierarchy import Hierarchy
-from privlearn.tables._model.numbers import tidy
-from privlearn.tables._tabulation.largest import largest_by
-from privlearn.tables._tabulation.tally import (
-    NET,
-    RECORDS,
-    SIZE,
-    TOTAL,
-    WEIGHT,
-    WEIGHTED_SIZE,
-    Tally,
-    TallyPlan,
-    group_rows,
-    sum_rows,
+from privlearn.tables._linking.nesting import Part, nested_sums, record_groups
+from privlearn.tables._linking.provenance import Provenance
+from privlearn.tables._model.axis import (
+    MAX_CELLS,
+    MAX_SPARSE_CELLS,
+    Axis,
+    Cross,
+    cell_equations,
+    cell_labels,
+    combine,
 )
+from privlearn.tables._model.contributions import Contributions
+from privlearn.tables._model.grid import crosstab_layout
+from privlearn.tables._model.hierarchy import Hierarchy
+from privlearn.tables._model.layout import Layout
+from privlearn.tables._model.rollup import Rollup, count_cells, group_rows, most_cells, sort_rows
+from privlearn.tables._table import Table
+from privlearn.tables._tabulation.contents import Contents, cell_contents, placed
+from privlearn.tables._tabulation.tally import Tally, TallyPlan, occupied
+
+MAX_LABELS = 200_000_000
 
 
-def make_axis(
-    names: Sequence[Hashable],
-    trees: Sequence[Hierarchy],
-    at: Ints,
-    *,
-    whole: bool,
-    margins: bool,
-    beside: int,
-) -> tuple[Axis, Ints]:
-    """The axis over some variables, and each entry's inner line.
+@dataclass(frozen=True, eq=False, repr=False)
+class TableBuilder:
+    """A tally whose entries are classified: ``at`` has their positions in ``trees``."""
 
-    It holds every combination of codes if ``whole``, and else those that occur. The table's
-    other axis has at least ``beside`` lines.
-    """
-    if whole:
-        check_size(math.prod(len(tree.codes) for tree in trees))
-        leaves = [np.flatnonzero(tree.is_leaf) for tree in trees]
-        inner = combine([own[:, None] for own in leaves])
-        ranks = tuple(np.searchsorted(own, at[:, k]) for k, own in enumerate(leaves))
-        line = np.ravel_multi_index(ranks, [len(own) for own in leaves])
-    else:
-        line, first = group_rows(list(at.T))
-        inner = at[first]
-        _check_lines(inner, trees, MAX_CELLS // beside)
-    return Axis.over(names, trees, inner, None if margins else inner), np.asarray(line)
+    tally: Tally
+    plan: TallyPlan
+    trees: Sequence[Hierarchy]
+    at: Ints
+    margins: bool
+    backend: str
 
+    def fits(self, sides: Sequence[tuple[slice, bool]]) -> bool:
+        """Whether the crosstab is within the limit. A side that is whole has every combination."""
+        n_cells = 1.0
+        for side, whole in sides:
+            trees = self.trees[side]
+            if whole:
+                n_cells *= math.prod(len(tree.codes) for tree in trees)
+            else:
+                inner = self._inner(side, whole)
+                if most_cells(inner, trees) > 8 * MAX_CELLS:
+                    return False
+                n_cells *= count_cells(inner, trees, MAX_CELLS)
+        return n_cells <= MAX_CELLS
 
-def _check_lines(inner: Ints, trees: Sequence[Hierarchy], most: int) -> None:
-    """Refuse an axis before it is built, if its lines count towards too many totals."""
-    reach = np.ones(len(inner))
-    for codes, tree in zip(inner.T, trees, strict=True):
-        reach *= tree.depths[codes] + 1
-    if reach.sum() > 8 * MAX_CELLS or (
-        reach.sum() > most and _count_lines(inner, trees, most) > most
-    ):
-        raise SizeLimitError(
-            f"The table would have too many cells with its totals, and the limit is {MAX_CELLS:,}. "
-            "Group the codes of its variables, or leave a variable out."
+    def crosstab(self, sides: Sequence[tuple[slice, bool]]) -> Table:
+        """The table of the rows by the columns, with its empty cells."""
+        rollup, axes = Rollup.of(self.at, self.trees), []
+        cell = np.zeros(len(rollup.cells), dtype=np.int64)
+        for side, whole in sides:
+            inner, cells = self._inner(side, whole), rollup.cells[:, side]
+            shown = None if self.margins else inner
+            axes.append(Axis.over(self._names[side], self.trees[side], inner, shown, sums=False))
+            cell = cell * len(axes[-1]) + axes[-1].find(cells)
+        source = np.full(math.prod(map(len, axes)), -1)
+        source[cell] = np.arange(len(cell))  # a total of one line holds what that line does
+        contents = placed(cell_contents(self.tally, self.plan, rollup), source, self.plan.signed)
+        layout = crosstab_layout(axes[:1], axes[1:], name=self._measure, margins=self.margins)
+        return self._table(contents, cell_equations(axes), Cross(tuple(axes)), layout)
+
+    def listing(self, crossings: Sequence[Sequence[int]]) -> Table:
+        """The sparse table that crosses each of these sets of variables."""
+        tally, at = occupied(self.tally, self.at)
+        self._check_size(at, crossings)
+        cells, contents, places = self._cells(tally, at, crossings)
+        axis = Axis.listing(self._names, self.trees, cells)
+        rows = axis.reading_order()
+        if not self.margins:
+            rows = rows[~np.isin(rows, axis.equations.indices[axis.equations.data < 0])]
+        if len(crossings) > 1:
+            adding = contents["values"] - (contents["lower"] if self.plan.distinct else 0)
+            between, _ = nested_sums(self._nested(at, cells, crossings, places), adding, {})
+            axis = replace(axis, equations=sparse.vstack([axis.equations, *between], format="csr"))
+        index = axis.labels(rows)
+        layout = Layout(rows[:, None], index, pd.Index([self._measure]), (axis,), sparse=True)
+        margins = tuple(tuple(self._names[k] for k in crossing) for crossing in crossings)
+        return self._table(contents, axis.equations, Cross((axis,), margins=margins), layout)
+
+    @property
+    def _names(self) -> list[Hashable]:
+        return self.tally.names[: len(self.trees)]
+
+    @property
+    def _measure(self) -> Hashable:
+        return "count" if self.plan.values is None else self.plan.values
+
+    def _inner(self, side: slice, whole: bool) -> Ints:
+        if whole:
+            return combine([np.flatnonzero(tree.is_leaf)[:, None] for tree in self.trees[side]])
+        return self.at[group_rows(list(self.at.T[side]))[1], side]
+
+    def _check_size(self, at: Ints, crossings: Sequence[Sequence[int]]) -> None:
+        limit = room = min(MAX_SPARSE_CELLS, MAX_LABELS // len(self.trees))
+        for crossing in crossings:
+            trees = [self.trees[k] for k in crossing]
+            room -= min(math.prod(len(tree.codes) for tree in trees), limit + 1)
+        if room < 0:
+            room = limit
+            for crossing in crossings:
+                trees = [self.trees[k] for k in crossing]
+                room -= int(min(count_cells(at[:, crossing], trees, room), limit + 1))
+                if room < 0:
+                    raise SizeLimitError(
+                        "The table would have too many cells that are not empty, and the limit "
+                        f"is {limit:,} with its totals. Group the codes of its variables, leave a "
+                        "variable out, or cross fewer at a time with crossings=."
+                    )
+
+    def _cells(
+        self, tally: Tally, at: Ints, crossings: Sequence[Sequence[int]]
+    ) -> tuple[Any, Contents, list[Any]]:
+        """The cells in order, their contents, and the cells of each crossing."""
+        lists, parts = [], []
+        for crossing in crossings:
+            rollup = Rollup.of(at[:, crossing], [self.trees[k] for k in crossing])
+            parts.append(cell_contents(tally, self.plan, rollup))
+            lists.append(np.zeros((len(rollup.cells), len(self.trees)), dtype=np.int32))
+            lists[-1][:, crossing] = rollup.cells
+        if len(crossings) == 1:
+            return lists[0], parts[0], []
+        every = np.concatenate(lists)
+        group, first = group_rows(list(every.T))
+        order = sort_rows(list(every[first].T))
+        source, places = first[order], np.argsort(order)[group]
+        contents = {name: np.concatenate([p[name] for p in parts])[source] for name in parts[0]}
+        return every[source], contents, np.split(places, np.cumsum(list(map(len, lists)))[:-1])
+
+    def _nested(
+        self, at: Ints, cells: Ints, crossings: Sequence[Sequence[int]], places: list[Ints]
+    ) -> list[Part]:
+        """The crossings with a variable whose codes add up to another's, as towns do to regions."""
+        sizes, related = [len(tree.codes) for tree in self.trees], set()
+        columns = np.ascontiguousarray(at.T)
+        for a, b in combinations(range(len(sizes)), 2):
+            if record_groups(columns[a], columns[b], sizes[a], sizes[b])[0].max() > 1:
+                related |= {a, b}
+        names = self._names
+        codes = {name: tree.codes for name, tree in zip(names, self.trees, strict=True)}
+        records = Provenance(self, codes, dict(zip(names, columns, strict=True)))
+        return [
+            Part(
+                {names[k]: self.trees[k] for k in crossing},
+                {names[k]: cells[place, k] for k in crossing},
+                {names[k]: np.arange(sizes[k]) for k in crossing},
+                place,
+                records,
+            )
+            for crossing, place in zip(crossings, places, strict=True)
+            if related & set(crossing)
+        ]
+
+    def _table(
+        self, contents: Contents, matrix: sparse.csr_array, cross: Cross, layout: Layout
+    ) -> Table:
+        values, lower, plan = contents.pop("values"), contents.pop("lower"), self.plan
+        table = Table(
+            values,
+            matrix,
+            rhs=matrix @ values if plan.distinct else None,  # what is counted more than once
+            contributions=Contributions(**contents) if contents else None,
+            kind="count" if plan.values is None and plan.weight is None else "magnitude",
+            lower=lower,
         )
-
-
-def _count_lines(inner: Ints, trees: Sequence[Hierarchy], most: int) -> float:
-    """The lines with their totals, counted until there are too many."""
-    shape = [len(tree.codes) for tree in trees]
-    if math.prod(shape) >= 2**62:
-        return math.inf
-    keys = np.ravel_multi_index(tuple(inner.T), shape)
-    for k, tree in enumerate(trees):
-        stride, found = math.prod(shape[k + 1 :]), [keys]
-        while len(found[-1]):
-            codes = found[-1] // stride % shape[k]
-            above = np.sort((found[-1] + (tree.parents[codes] - codes) * stride)[codes > 0])
-            found.append(above[np.diff(above, prepend=-1) > 0])
-        keys = np.sort(np.concatenate(found))
-        keys = keys[np.diff(keys, prepend=-1) > 0]
-        if len(keys) > most:
-            break
-    return len(keys)
-
-
-def cell_contents(
-    tally: Tally, recipe: TallyPlan, axes: Sequence[Axis], lines: Sequence[Ints]
-) -> tuple[Floats, Contributions | None, Floats]:
-    """Every cell's value, its contributors, and the least that attackers take it to be.
-
-    Plain counts are their own contributors.
-    """
-    n_cells = math.prod(map(len, axes))
-    check_size(n_cells)
-    shape = [axis.sums.shape[1] for axis in axes]
-    inner = np.asarray(np.ravel_multi_index(tuple(lines), shape))
-    lower = np.full(n_cells, -np.inf if recipe.signed else 0.0)
-    has_weights = recipe.weight is not None
-
-    def totals(column: int) -> Floats:
-        sums = np.bincount(inner, tally.sums[:, column], minlength=math.prod(shape))
-        return add_up(np.asarray(sums, dtype=np.float64), axes)
-
-    def spread(entries: Ints) -> tuple[Ints, Ints]:
-        """Every cell that each of ``entries`` counts towards, and which of them that is."""
-        reach = kronecker([axis.sums for axis in axes]).T.tocsr()[inner[entries]]
-        which = np.repeat(np.arange(len(entries)), np.diff(reach.indptr))
-        return reach.indices.astype(np.int64), which
-
-    values = tidy(totals(TOTAL), tally.decimals)
-    if tally.ids is None:
-        if recipe.values is None and not has_weights:
-            return values, None, lower
-        largest = None
-        if (top := tally.largest) is not None:
-            cell, at = spread(top.group)
-            size = (n_cells, recipe.n_largest)
-            largest = largest_by(cell, top.sizes[at], top.weights[at], size).places()
-        contributions = Contributions(
-            totals(RECORDS),
-            largest,
-            absolute=totals(WEIGHTED_SIZE) if recipe.signed else None,
-            weighted=totals(WEIGHT) if has_weights else None,
-        )
-        return values, contributions, lower
-
-    # A contributor to several parts of a total is one contributor to that total.
-    occupied = np.flatnonzero(tally.sums[:, RECORDS] > 0)
-    cell, at = spread(occupied)
-    entry = occupied[at]
-    group, first = group_rows([cell, tally.ids[entry]])
-    sums = np.column_stack([sum_rows(group, s[entry, None], len(first)) for s in tally.sums.T])
-    cell, ids = cell[first], tally.ids[entry[first]]
-    counts = np.bincount(cell, minlength=n_cells).astype(np.float64)
-    sole = np.full(n_cells, -1)
-    sole[cell] = ids
-    sole[counts != 1] = -1
-    if recipe.distinct:
-        # Attackers are granted every contributor who is in several cells. The others add up, so
-        # each table that the audit finds possible is the table of some set of records.
-        known, cells_of = np.unique(tally.ids[occupied], return_counts=True)
-        lower += np.bincount(cell[np.isin(ids, known[cells_of > 1])], minlength=n_cells)
-        return counts, Contributions(counts, sole=sole), lower
-    mean_weight = sums[:, WEIGHT] / sums[:, RECORDS]
-    weighted = np.bincount(cell, mean_weight, minlength=n_cells) if has_weights else None
-    if recipe.values is None:
-        return values, Contributions(counts, sole=sole, weighted=weighted), lower
-    sizes = np.abs(sums[:, NET])
-    with np.errstate(invalid="ignore"):  # sums that overflowed are refused with the table
-        weight = np.divide(
-            sums[:, WEIGHTED_SIZE], sums[:, SIZE], out=np.ones(len(sizes)), where=sizes > 0
-        )
-        top = largest_by(cell, sizes, np.nan_to_num(weight), (n_cells, recipe.n_largest))
-        largest = top.places()
-    net = np.bincount(cell, sizes * weight, minlength=n_cells) if recipe.signed else None
-    return values, Contributions(counts, largest, absolute=net, sole=sole, weighted=weighted), lower
+        if layout.sparse:  # so that the equations are held once
+            cross = replace(cross, axes=(replace(cross.axes[0], equations=table.matrix),))
+        floating = self.tally.decimals != 0
+        layout = replace(layout, axes=cross.axes, backend=self.backend, floating=floating)
+        table.labels, table._crosses = cell_labels(cross.axes), (cross,)
+        table._layouts = {None: layout}
+        return table.replace(publish_zeros=True)

@@ -15,7 +15,8 @@ from privlearn._core.validation import listing
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.hierarchy import MISSING, Hierarchy, is_missing, total_label
-from privlearn.tables._tabulation.tally import Tally, TallyPlan, group_rows
+from privlearn.tables._model.rollup import group_rows
+from privlearn.tables._tabulation.tally import Tally, TallyPlan
 
 _NUMBER = re.compile(r"(?:(?<![\w.])[-\u2212])?\d+(?:[,\xa0\u202f ]\d{3}(?!\d))*(?:\.\d+)?")
 _BELOW = re.compile(
@@ -44,7 +45,7 @@ def classify(
             raise ParameterError(
                 f"Give {name!r} a hierarchy or categories or nested_in, and not both."
             )
-        observed = [tally.codes[k][j] for j in np.unique(tally.keys[:, k])]
+        observed = [tally.codes[k][j] for j in np.flatnonzero(np.bincount(tally.keys[:, k]))]
         if k in levels:
             tree, tally = _nested(tally, [k, *levels[k]])
         elif name in hierarchies:

@@ -20,6 +20,9 @@ def describe(table: Table, recipe: TallyPlan, split: int, margins: bool) -> tupl
     """Sentences for ``Table.reading``."""
     down, across = recipe.variables[:split], recipe.variables[split:]
     by = listing(down) + (f" down and {listing(across)} across" if across else "")
+    if table.is_sparse:
+        by = listing(recipe.variables)
+        by += f", in {len(table.margins):,} crossings" * (len(table.margins) > 1)
     if recipe.frequency is None:
         said = [f"Each row is one record. They are tabulated by {by}."]
     else:
@@ -41,6 +44,8 @@ def describe(table: Table, recipe: TallyPlan, split: int, margins: bool) -> tupl
         said.append(f"Records with the same {recipe.contributor!r} are one contributor.")
     for name, columns in recipe.nested_in:
         said.append(f"{name!r} has subtotals by {listing(columns)}.")
+    if table.is_sparse:
+        said.append("Only the cells that are not empty are listed. The others are known to be 0.")
     if recipe.dropna:
         said.append("Rows with a missing code are left out.")
     said.append("Totals are computed" + ("." if margins else ", not shown, and taken as public."))

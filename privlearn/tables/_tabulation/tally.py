@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,9 +14,10 @@ from privlearn._core.frames import Frame
 from privlearn._core.validation import counted
 from privlearn.exceptions import DataError, DataTypeError
 from privlearn.tables._linking.provenance import Provenance, reference
-from privlearn.tables._model.axis import check_size
+from privlearn.tables._model.axis import MAX_SPARSE_CELLS, check_size
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
+from privlearn.tables._model.rollup import group_rows
 from privlearn.tables._tabulation.largest import Largest, largest_by
 
 RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
@@ -159,7 +160,7 @@ def merge(one: Tally, other: Tally) -> Tally:
             (len(first), one.largest.shape[1]),
         )
     if ids is None:
-        check_size(len(first))
+        check_size(len(first), MAX_SPARSE_CELLS)
     both = [one.decimals, other.decimals]
     return replace(
         one,
@@ -173,16 +174,15 @@ def merge(one: Tally, other: Tally) -> Tally:
     )
 
 
-def group_rows(columns: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """Number the distinct rows of ``columns``, and give one row of each group."""
-    group, n_groups = np.zeros(len(columns[0]), dtype=np.int64), 0
-    for column in columns:
-        positions, distinct = pd.factorize(column)
-        group, groups = pd.factorize(group * len(distinct) + positions)
-        n_groups = len(groups)
-    first = np.zeros(n_groups, dtype=np.int64)
-    first[group] = np.arange(len(group))
-    return group, first
+def occupied(tally: Tally, at: Ints) -> tuple[Tally, Ints]:
+    """The tally and its entries' rows ``at``, without those that have a frequency of 0."""
+    kept = tally.sums[:, RECORDS] > 0
+    if not kept.any():
+        raise DataError("There is no record to count, so a sparse table would have no cell.")
+    if kept.all():
+        return tally, at
+    ids = None if tally.ids is None else tally.ids[kept]
+    return replace(tally, keys=tally.keys[kept], ids=ids, sums=tally.sums[kept]), at[kept]
 
 
 def sum_rows(group: Ints, rows: Floats, n_groups: int) -> Floats:

@@ -220,6 +220,11 @@ def _read_beside(
         nil = [t for t in entries.doubts(declared) if not truth[entries.markers == t].any()]
         reading += [f"{text or 'A blank'!r} stands for 0, as the original shows." for text in nil]
         parts.append((cells, entries.with_nil(nil)))
+        if within and layout.sparse:  # a figure that was rounded to 0 has no row
+            absent = np.setdiff1d(layout.cells, cells)
+            absent = absent[np.abs(table.values[absent]) <= within]
+            zeros = np.zeros(len(absent))
+            parts.append((absent, Entries(zeros, zeros, unmarked[absent])))
         if within:  # shares of the rounded figures tell nothing new
             shares = [one for one in shares if not explain(one, entries.lower, entries.upper)]
         found, notes = explain_shares(shares, sheet, (truth, truth), roles)

@@ -37,7 +37,10 @@ def check_release(result: Any, published: Any) -> None:
     stated_lower, stated_upper = result._stated()
     lower, upper = verdict.lower.copy(), verdict.upper.copy()
     frames, whole = by_key(published), is_whole(table.values)
+    # A sparse frame has no row for a figure that was changed to 0.
     for key, layout in table._frames().items():
+        if layout.sparse and len(frames[key]) != len(layout.cells):
+            layout = layout.without((stated_lower == 0) & (stated_upper == 0))
         body = open_sheet(frames[key], like=layout).body
         if body.shape[0] != layout.cells.shape[0] or body.shape[1] < layout.cells.shape[1]:
             raise AuditError("The release is not laid out like its table, and was withheld.")
@@ -78,12 +81,14 @@ def stated_in_labels(table: Table) -> Mask:
 
 def _ratios(table: Table, layout: Layout) -> Iterator[Ratios]:
     """The columns of labels that are in truth shares of the cells, or copies of them."""
+    if layout.sparse:  # its labels are variables of the records
+        return
     values = table.values[layout.cells]
     for level in range(1, layout.index.nlevels):
-        labels = layout.index.get_level_values(level)
-        first = labels[:3].tolist()
+        first = layout.index[:3].get_level_values(level).tolist()
         if not any(re.fullmatch(r"[\d.,]+\s*%?", str(label)) for label in first):
             continue
+        labels = layout.index.get_level_values(level)
         share = read_share(labels.name, labels.tolist(), 0)
         rows: Ints = np.flatnonzero(share.least == share.most)
         figures = share.least[rows]

@@ -19,7 +19,7 @@ from privlearn.tables._auditing.published.entries import Entries, Span, span_of
 from privlearn.tables._auditing.published.ratios import constrain
 from privlearn.tables._auditing.published.shares import Ratios, Share, explain, split_shares
 from privlearn.tables._model.axis import Axis
-from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._model.layout import Layout, is_whole, levels_of
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.crosstab import is_several
 from privlearn.tables._reading.sheet import OpenSheet
@@ -189,14 +189,14 @@ def place(index: pd.Index, columns: pd.Index, layout: Layout, table: Table) -> I
 
 
 def _lines(labels: pd.Index, axes: tuple[Axis, ...]) -> Ints:
-    lines, level = np.zeros(len(labels), dtype=np.int64), 0
+    lines, level, levels = np.zeros(len(labels), dtype=np.int64), 0, levels_of(labels)
     for axis in axes:
         positions = []
         for tree in axis.hierarchies:
-            codes = labels.get_level_values(level).tolist()
+            codes, rows = levels[level]
             totals = [code == "" or is_total_word(code) for code in codes]
             at = tree.positions(codes)
-            positions.append(np.where((at < 0) & np.array(totals), 0, at))
+            positions.append(np.where((at < 0) & np.array(totals), 0, at)[rows])
             level += 1
         tuples = np.column_stack(positions)
         line = axis.find(np.maximum(tuples, 0))

@@ -13,6 +13,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word
 from privlearn.tables._auditing.published.entries import NUMBER, span_of
+from privlearn.tables._model.layout import levels_of
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 
 RATIO = "ratio"  # the role of a column that was found to be one by other means
@@ -105,11 +106,11 @@ def split_shares(
 def sizes_in_labels(labels: pd.Index) -> Floats:
     """The number after "n=" in each label, or NaN."""
     sizes = np.full(len(labels), np.nan)
-    for level in range(labels.nlevels):
-        codes, distinct = pd.factorize(labels.get_level_values(level))
-        for code, label in enumerate(distinct.tolist()):
-            if isinstance(label, str) and "=" in label and (match := _SIZE.search(label)):
-                sizes[codes == code] = float(re.sub(r"\D", "", match[1]))
+    for names, at in levels_of(labels):
+        found = [isinstance(name, str) and "=" in name and _SIZE.search(name) for name in names]
+        if any(found):
+            own = np.array([float(re.sub(r"\D", "", m[1])) if m else np.nan for m in found])[at]
+            sizes = np.where(np.isnan(own), sizes, own)
     return sizes
 
 

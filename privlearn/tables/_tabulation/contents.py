@@ -1,0 +1,105 @@
+"""From a tally of records to what each cell holds: its value and its contributors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from privlearn._core.arrays import Floats, Ints
+from privlearn.exceptions import SizeLimitError
+from privlearn.tables._model.numbers import tidy
+from privlearn.tables._model.rollup import Rollup, follow, group_rows
+from privlearn.tables._tabulation.largest import largest_by
+from privlearn.tables._tabulation.tally import (
+    NET,
+    RECORDS,
+    SIZE,
+    TOTAL,
+    WEIGHT,
+    WEIGHTED_SIZE,
+    Tally,
+    TallyPlan,
+    sum_rows,
+)
+
+MAX_CONTRIBUTIONS = 100_000_000
+Contents = dict[str, Any]
+"""Arrays by cell: ``values``, ``lower``, and the fields of ``Contributions`` that are known."""
+
+
+def cell_contents(tally: Tally, plan: TallyPlan, rollup: Rollup) -> Contents:
+    """The contents of the cells that the tally's entries roll up to.
+
+    Plain counts are their own contributors. ``lower`` is what attackers know beforehand.
+    """
+    n_cells = len(rollup.cells)
+    contents = {
+        "values": tidy(rollup.add(tally.sums[:, TOTAL]), tally.decimals),
+        "lower": np.full(n_cells, -np.inf if plan.signed else 0.0),
+    }
+    if tally.ids is not None:
+        return contents | _by_contributor(tally, tally.ids, plan, rollup)
+    wanted = {
+        ("counts", RECORDS): plan.values is not None or plan.weight is not None,
+        ("absolute", WEIGHTED_SIZE): plan.signed,
+        ("weighted", WEIGHT): plan.weight is not None,
+    }
+    contents |= {name: rollup.add(tally.sums[:, k]) for (name, k), on in wanted.items() if on}
+    if (top := tally.largest) is not None:
+        for step in rollup.steps:
+            cell, at = follow(step, top.group)
+            top = largest_by(cell, top.sizes[at], top.weights[at], (step.shape[1], plan.n_largest))
+        contents["largest"] = top.places()
+    return contents
+
+
+def placed(contents: Contents, source: Ints, signed: bool) -> Contents:
+    """The contents of the cells ``source``, in which -1 stands for an empty cell."""
+    empty = {"sole": -1, "lower": -np.inf if signed else 0.0}
+    return {
+        name: np.insert(array, len(array), empty.get(name, 0), axis=0)[source]
+        for name, array in contents.items()
+    }
+
+
+def _by_contributor(tally: Tally, ids: Ints, plan: TallyPlan, rollup: Rollup) -> Contents:
+    """A contributor to several parts of a total is one contributor to that total."""
+    n_cells, cell = len(rollup.cells), np.flatnonzero(tally.sums[:, RECORDS] > 0)
+    known, person, cells_of = np.unique(ids[cell], return_inverse=True, return_counts=True)
+    sums: Floats = tally.sums[cell]
+    for step in rollup.steps:
+        if np.diff(step.indptr)[cell].sum() > MAX_CONTRIBUTIONS:
+            raise SizeLimitError(
+                f"The cells and totals would hold over {MAX_CONTRIBUTIONS:,} contributions, which "
+                "is the limit. Leave a variable out."
+            )
+        cell, at = follow(step, cell)
+        group, first = group_rows([cell, person[at]])
+        sums = np.hstack([sum_rows(group, column[at, None], len(first)) for column in sums.T])
+        cell, person = cell[first], person[at[first]]
+
+    def by_cell(amounts: Any) -> Floats:
+        return np.bincount(cell, amounts, minlength=n_cells).astype(np.float64)
+
+    counts, sole = by_cell(None), np.full(n_cells, -1)
+    sole[cell] = known[person]
+    sole[counts != 1] = -1
+    contents: Contents = {"counts": counts, "sole": sole}
+    if plan.distinct:
+        # Attackers are granted every contributor who is in several cells. The others add up, so
+        # each table that the audit finds possible is the table of some set of records.
+        return contents | {"values": counts, "lower": by_cell(cells_of[person] > 1)}
+    if plan.weight is not None:
+        contents["weighted"] = by_cell(sums[:, WEIGHT] / sums[:, RECORDS])
+    if plan.values is not None:
+        sizes = np.abs(sums[:, NET])
+        with np.errstate(invalid="ignore"):  # sums that overflowed are refused with the table
+            weight = np.divide(
+                sums[:, WEIGHTED_SIZE], sums[:, SIZE], out=np.ones(len(sizes)), where=sizes > 0
+            )
+            top = largest_by(cell, sizes, np.nan_to_num(weight), (n_cells, plan.n_largest))
+            contents["largest"] = top.places()
+        if plan.signed:
+            contents["absolute"] = by_cell(sizes * weight)
+    return contents
