@@ -328,8 +328,10 @@ class Tabulator(TableTransformer):
 def _crossings(given: Any, variables: tuple[Hashable, ...]) -> list[list[int]]:
     """The sets of variables to cross, by position, without those that lie within another."""
     n = len(variables)
-    if given is None or isinstance(given, Integral):
-        size = n if given is None else min(check_integer("crossings", given, at_least=1), n)
+    if given is None:
+        return [list(range(n))]
+    if isinstance(given, Integral):
+        size = min(check_integer("crossings", given, at_least=1), n)
         given = islice(combinations(variables, size), MAX_CROSSINGS + 1)
     elif not isinstance(given, (list, tuple)) or not all(
         isinstance(one, (list, tuple)) and one for one in given
