@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -29,6 +30,8 @@ from privlearn.tables._problem import Problem
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._table import Table
+
+_WORK_A_SECOND = 0.6  # of time_limit, so that on most machines work runs out before time does
 
 
 class CellSuppressor(TableMechanism[SuppressionResult]):
@@ -197,6 +200,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             cost=float(found.cost),
             lower_bound=float(found.lower_bound),
             optimal=bool(found.optimal),
+            timed_out=found.timed_out,
             audit=audit,
             method=self.method,
             lower=_frozen(lower),
@@ -237,7 +241,8 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         try:
             if self.method == "partial":
                 return suppression.suppress_partial(problem, grid=self.grid, **options)
-            return suppression.suppress_complete(problem, **options)
+            work = math.inf if self.time_limit is None else _WORK_A_SECOND * self.time_limit
+            return suppression.suppress_complete(problem, work_limit=work, **options)
         except TimeLimitError:
             raise TimeLimitError(
                 f"No safe release was found within time_limit={self.time_limit} seconds. Raise "

@@ -94,6 +94,10 @@ class WorkLimit:
         part._most_work = self.work + work
         return part
 
+    def stop_after(self, work: float) -> None:
+        """Allow this limit itself so much ``work`` from here on."""
+        self._most_work = self.work + work
+
     def count(self, work: float) -> None:
         """Count work whose result is wanted even if it has reached the limit."""
         self._meter.work += work

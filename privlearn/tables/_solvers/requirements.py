@@ -9,7 +9,7 @@ protection level.
 from __future__ import annotations
 
 import copy
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,13 +24,26 @@ from privlearn.tables._solvers.network import Network, as_network
 
 UP, DOWN, SLIDING = 1, -1, 0
 PUBLIC = 0
-_FEW_INSIDERS = 16
+FEW_INSIDERS = 16
 TOLERANCE = 1e-9  # as a share of the protection level
 
 
 class Deviation(NamedTuple):
     cells: Ints
     change: Floats
+
+
+def as_rows(deviations: Sequence[Deviation], n_cells: int) -> sparse.csr_array:
+    """One row for each deviation, as the audit takes them."""
+    starts = np.cumsum([0, *(one.cells.size for one in deviations)])
+    cells = np.concatenate([np.zeros(0, dtype=np.int64), *(one.cells for one in deviations)])
+    change = np.concatenate([np.zeros(0), *(one.change for one in deviations)])
+    return sparse.csr_array((change, cells, starts), shape=(len(deviations), n_cells))
+
+
+def is_many_way(problem: Problem) -> bool:
+    """From three ways on, equations far outnumber the degrees of freedom of a pattern."""
+    return bool(np.count_nonzero(problem.matrix.data) >= 2.9 * problem.values.size)
 
 
 class UnprotectableError(InfeasibleError):
@@ -66,8 +79,7 @@ class Requirements:
             self.rows.data /= np.repeat(largest, np.diff(self.rows.indptr))
         self.columns = self.rows.tocsc()
         self.n_cells = problem.values.size
-        # From three ways on, equations far outnumber the degrees of freedom of a pattern.
-        self.many_way = self.rows.nnz >= 2.9 * self.n_cells
+        self.many_way = is_many_way(problem)
         self._scratch = np.zeros(self.n_cells)
         self.sensitive = problem.sensitive
         self.weights = np.where(problem.sensitive, 0.0, problem.weights)
@@ -76,21 +88,21 @@ class Requirements:
         insiders = problem.attackers
         self.n_attackers = len(insiders) + 1
         # Deviations that change most cells are quickest to find there, but serve few insiders.
-        self.broad_deviations = self.many_way and len(insiders) <= _FEW_INSIDERS
+        self.broad_deviations = self.many_way and len(insiders) <= FEW_INSIDERS
         sizes = [0, *(len(attacker.cells) for attacker in insiders)]
         self._starts = np.cumsum([0, *sizes])
-        self._knower = np.repeat(np.arange(self.n_attackers), sizes)
-        self._known = np.concatenate([[], *(a.cells for a in insiders)]).astype(np.int64)
+        self.knower = np.repeat(np.arange(self.n_attackers), sizes)
+        self.known = np.concatenate([[], *(a.cells for a in insiders)]).astype(np.int64)
         self._known_up, self._known_down = _slacks(
             problem,
-            self._known,
+            self.known,
             np.concatenate([[], *(a.lower for a in insiders)]),
             np.concatenate([[], *(a.upper for a in insiders)]),
         )
 
         self.widest = np.array([self.up, self.down])  # the most slack that any attacker allows
-        np.maximum.at(self.widest[0], self._known, self._known_up)
-        np.maximum.at(self.widest[1], self._known, self._known_down)
+        np.maximum.at(self.widest[0], self.known, self._known_up)
+        np.maximum.at(self.widest[1], self.known, self._known_down)
         self.movable: Mask = self.widest.max(axis=0) > 0
         self.free = self.movable & ~self.sensitive  # the cells that the search decides on
         self.cell, self.sense, self.level, self.audience = _list_requirements(problem)
@@ -116,7 +128,7 @@ class Requirements:
         twin = copy.copy(self)
         twin.up, twin.down = np.minimum([self.up, self.down], widths)
         known = [self._known_up, self._known_down]
-        twin._known_up, twin._known_down = np.minimum(known, widths[:, self._known])
+        twin._known_up, twin._known_down = np.minimum(known, widths[:, self.known])
         return twin
 
     def senses(self, requirement: int) -> tuple[int, ...]:
@@ -139,18 +151,23 @@ class Requirements:
             return self.up, self.down
         own = slice(self._starts[attacker], self._starts[attacker + 1])
         up, down = self.up.copy(), self.down.copy()
-        up[self._known[own]], down[self._known[own]] = self._known_up[own], self._known_down[own]
+        up[self.known[own]], down[self.known[own]] = self._known_up[own], self._known_down[own]
         return up, down
+
+    def knowledge(self, attackers: Ints) -> tuple[Ints, Floats, Floats]:
+        """The cells that ``attackers`` know, and how far up and down each can go for its knower."""
+        own = _spans(self._starts, attackers)[0]
+        return self.known[own], self._known_up[own], self._known_down[own]
 
     def pooled_slacks(self, attackers: int) -> tuple[Floats, Floats]:
         """The slacks that are left if a set of attackers share what they know."""
         if attackers.bit_count() == 1:
             return self.slacks(first(attackers))
         packed = np.frombuffer(attackers.to_bytes(self.n_attackers // 8 + 1, "little"), np.uint8)
-        own = np.unpackbits(packed, bitorder="little").view(bool)[self._knower]
+        own = np.unpackbits(packed, bitorder="little").view(bool)[self.knower]
         up, down = self.up.copy(), self.down.copy()
-        np.minimum.at(up, self._known[own], self._known_up[own])
-        np.minimum.at(down, self._known[own], self._known_down[own])
+        np.minimum.at(up, self.known[own], self._known_up[own])
+        np.minimum.at(down, self.known[own], self._known_down[own])
         return up, down
 
     def changes_at(self, wanted: Ints, cells: Ints, change: Floats) -> Floats:
@@ -164,9 +181,9 @@ class Requirements:
         """The insiders whose own knowledge rules out this change."""
         if self.n_attackers == 1:
             return 0
-        own = self.changes_at(self._known, cells, change * (1 - TOLERANCE))
+        own = self.changes_at(self.known, cells, change * (1 - TOLERANCE))
         objects = np.zeros(self.n_attackers, dtype=bool)
-        objects[self._knower[(own > self._known_up) | (-own > self._known_down)]] = True
+        objects[self.knower[(own > self._known_up) | (-own > self._known_down)]] = True
         return as_set(objects)
 
     def equations(self, cells: Ints) -> tuple[sparse.csc_array, Ints]:
@@ -179,8 +196,12 @@ class Requirements:
 
 def entries_of(matrix: sparse.csr_array | sparse.csc_array, lines: Ints) -> tuple[Ints, Ints]:
     """Where some rows of a CSR matrix, or columns of a CSC one, are stored, and their sizes."""
-    starts = matrix.indptr[lines]
-    sizes = matrix.indptr[lines + 1] - starts
+    return _spans(matrix.indptr, lines)
+
+
+def _spans(edges: Ints, lines: Ints) -> tuple[Ints, Ints]:
+    starts = edges[lines]
+    sizes = edges[lines + 1] - starts
     return np.repeat(starts - np.cumsum(sizes) + sizes, sizes) + np.arange(sizes.sum()), sizes
 
 

@@ -10,7 +10,13 @@ from privlearn.exceptions import InfeasibleError, TimeLimitError
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._problem import Attacker
 from privlearn.tables._solvers.limit import WorkLimit
-from privlearn.tables._solvers.suppression import branching, complete, master, suppress_complete
+from privlearn.tables._solvers.suppression import (
+    branching,
+    complete,
+    master,
+    suppress_complete,
+    turns,
+)
 
 
 def test_the_worked_example_hides_three_cells_at_cost_37(kit):
@@ -55,9 +61,8 @@ def test_benchmark_tables_reach_their_known_optima(name, cost):
     result = suppress_complete(problem, time_limit=None)
     assert (result.cost, result.optimal) == (cost, True)
     assert audited(problem, result.suppressed)
-    for cells, amounts in result.witnesses:
-        assert result.suppressed[cells].all()
-        assert np.abs(problem.matrix[:, cells] @ amounts).max() < 1e-6
+    assert result.suppressed[result.witnesses.indices].all()
+    assert abs(problem.matrix @ result.witnesses.T).max() < 1e-6
 
 
 def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
@@ -65,11 +70,12 @@ def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
     problems = [generated((3, 3, 3)), generated((8, 8)), *map(kit.random_problem, (4, 9, 14, 24))]
     problems = [p for p in problems if kit.is_safe(p, ~p.must_publish)]
     costs = [suppress_complete(problem, time_limit=None).cost for problem in problems]
-    monkeypatch.setattr(complete, "_SMALL", 0)
+    monkeypatch.setattr(turns, "SMALL", 0)
+    monkeypatch.setattr(complete, "_is_large", lambda _: False)
     monkeypatch.setattr(master, "_FEW_CELLS", 0)
     monkeypatch.setattr(branching, "_MANY", 0)
     monkeypatch.setattr(branching, "_PATIENCE", 1)
-    steps = [(master.Covering, "improve"), (complete.Thinner, "thin"), (complete, "anneal")]
+    steps = [(master.Covering, "improve"), (turns.Thinner, "thin"), (turns, "anneal")]
     for owner, name in steps:
         monkeypatch.setattr(
             owner, name, create_autospec(step := getattr(owner, name), side_effect=step)
@@ -83,7 +89,7 @@ def test_methods_for_large_tables_keep_the_optimum(kit, monkeypatch):
 
 @pytest.mark.parametrize("annealing", [True, False])
 def test_an_unfinished_search_is_safe_repeatable_and_bounded(monkeypatch, annealing):
-    monkeypatch.setattr(complete, "can_anneal", lambda _: annealing)
+    monkeypatch.setattr(turns, "can_anneal", lambda _: annealing)
     problem = generated((6, 6, 6))
     early, late, again = (
         suppress_complete(problem, time_limit=None, work_limit=t) for t in (0.1, 0.7, 0.7)

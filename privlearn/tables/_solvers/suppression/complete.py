@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import heapq
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from privlearn._core.arrays import Mask
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import TimeLimitError
 from privlearn.tables._problem import Problem
+from privlearn.tables._solvers.incumbent import Incumbent
 from privlearn.tables._solvers.limit import WorkLimit, running
-from privlearn.tables._solvers.requirements import Deviation, Requirements
-from privlearn.tables._solvers.subproblem import dual_subproblem
-from privlearn.tables._solvers.suppression.annealing import anneal, can_anneal
-from privlearn.tables._solvers.suppression.branching import BranchAndCut
-from privlearn.tables._solvers.suppression.exchanging import exchange
-from privlearn.tables._solvers.suppression.patterns import Pattern, PatternIncumbent
-from privlearn.tables._solvers.suppression.thinning import Thinner
-from privlearn.tables._solvers.witnesses import Witnesses, check, check_in_bulk
+from privlearn.tables._solvers.requirements import Requirements, as_rows, is_many_way
+from privlearn.tables._solvers.suppression import turns
+from privlearn.tables._solvers.suppression.first import SafePattern, safe_pattern
+from privlearn.tables._solvers.suppression.patterns import GAP, cost_scale
 
-_HEAD_START = 4.0  # work for annealing to replace a first pattern, which is slow to prune
-_SMALL = 200  # cells; up to here the exact search needs no help
+_SMALL_GAP = 0.02  # at which the search of a large table ends
+_MOST_FOR_TURNS = 15_000  # sensitive cells
+_MOST_FOR_TABLEAU = 150_000, 50_000, 20_000  # cells that may be hidden, sensitive cells, insiders
+_MOST_FOR_CUTS = 3_000  # requirements
+_FEW_SENSITIVE = 0.1  # their share of the cells, below which they do little for each other
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,15 +41,33 @@ class CompleteSuppression:
         No safe pattern costs less.
     optimal : bool
         Whether ``cost`` is proven least, to one part in a million.
-    witnesses : tuple of (cells, amounts)
-        Changes to hidden cells that keep every equation. They speed up the audit, as its hints.
+    witnesses : sparse array
+        In each row, a change to hidden cells that keeps every equation. The audit checks these in
+        place of searching for its own.
+    timed_out : bool
+        Whether the clock ended the search, so that another run may give another pattern.
+    first_seconds : float
+        How long it took to have a safe pattern.
     """
 
     suppressed: Mask
     cost: float
     lower_bound: float
     optimal: bool
-    witnesses: tuple[Deviation, ...]
+    witnesses: sparse.csr_array
+    timed_out: bool
+    first_seconds: float
+
+
+class _Best(Incumbent[SafePattern]):
+    def __init__(self, problem: Problem, limit: WorkLimit) -> None:
+        self.problem, self.first_seconds = problem, math.inf
+        self.weights = np.where(problem.sensitive, 0.0, problem.weights)
+        super().__init__(limit, GAP, cost_scale(self.weights))
+
+    def offer(self, pattern: SafePattern) -> None:
+        self.first_seconds = min(self.first_seconds, self.limit.deadline.elapsed)
+        self.keep(pattern, float(self.weights[pattern.hidden].sum()))
 
 
 def suppress_complete(
@@ -60,83 +77,101 @@ def suppress_complete(
     progress: bool | None = None,
     work_limit: float = math.inf,
 ) -> CompleteSuppression:
-    """Find the cheapest safe pattern, or the best within ``time_limit`` and ``work_limit``.
+    """Find a safe pattern, and improve it until a small gap, a stall or ``work_limit``.
+
+    ``time_limit`` is a guard. A search that it does not end gives the same pattern on every run.
 
     Raises
     ------
     InfeasibleError
         If no pattern is safe. Its ``cells`` are the positions of cells that cannot be protected.
     TimeLimitError
-        If a limit comes before any safe pattern is found.
+        If time runs out before any safe pattern is found.
     """
-    with running("Suppressing", Deadline(time_limit), progress, work_limit) as limit:
-        requirements = Requirements(problem)
-        incumbent = PatternIncumbent(requirements, limit)
-        given: list[Deviation] = []
+    with running("Suppressing", Deadline(time_limit), progress) as limit:
+        best = _Best(problem, limit)
         with contextlib.suppress(TimeLimitError):
-            given = _drop_met_requirements(requirements, limit)
-            _search(incumbent)
-    best, bound = incumbent.result()
+            limit.check()
+            _search(best, work_limit)
+    (hidden, witnesses), bound = best.result()
     return CompleteSuppression(
-        best.hidden, best.cost, bound, incumbent.proven, (*given, *best.deviations)
+        hidden, best.cost, bound, best.proven, witnesses, limit.timed_out, best.first_seconds
     )
-
-
-def _drop_met_requirements(requirements: Requirements, limit: WorkLimit) -> list[Deviation]:
-    """What the sensitive cells do for each other holds in every pattern. Return the witnesses."""
-    if not len(requirements):
-        return []
-    cells = np.flatnonzero(requirements.sensitive)
-    witnesses = Witnesses(requirements)
-    check_in_bulk(cells, witnesses, limit)
-    failures = check(dual_subproblem(requirements, cells, limit), witnesses)
-    requirements.keep(np.array([unmet for unmet, _ in failures], dtype=np.int64))
-    return Pattern(requirements, witnesses.proofs).deviations
 
 
 def first_pattern(problem: Problem, limit: WorkLimit) -> Mask:
     """Any safe pattern, quickly."""
+    if _is_large(problem) and not _suits_turns(problem):
+        return safe_pattern(problem, limit).hidden
+    return turns.first_pattern(problem, limit)
+
+
+def _is_large(problem: Problem) -> bool:
+    """Whether a table is worth loading compiled code for."""
+    n_sensitive = problem.sensitive.sum()
+    if not is_many_way(problem):
+        return bool(n_sensitive > _MOST_FOR_TURNS)
+    return bool(n_sensitive and _may_hide(problem) - n_sensitive > turns.SMALL)
+
+
+def _may_hide(problem: Problem) -> int:
+    return int((~problem.must_publish & (problem.lower < problem.upper)).sum())
+
+
+def _suits_turns(problem: Problem) -> bool:
+    """With few sensitive cells, shown cells far outnumber inner ones and any tableau is dense."""
+    n_sensitive = problem.sensitive.sum()
+    few = n_sensitive < _FEW_SENSITIVE * _may_hide(problem)
+    return bool(few and turns.has_dense_methods(problem))
+
+
+def _search(best: _Best, work: float) -> None:
+    problem, limit = best.problem, best.limit
+    if not _is_large(problem):
+        small = _may_hide(problem) <= 10 * turns.SMALL
+        _take_turns(best, work, math.inf if small else max(work / 2, 5.0))
+        if best.best is not None:
+            return
+    best.offer(safe_pattern(problem, limit))
+    turns.leave_time_to_finish(limit)
+    sizes = _may_hide(problem), problem.sensitive.sum(), len(problem.attackers)
+    if best.cost <= best.bound * (1 + _SMALL_GAP) or np.greater(sizes, _MOST_FOR_TABLEAU).any():
+        return
+    if _suits_turns(problem):
+        _take_turns(best, work, work)
+    else:
+        _use_tableau(best, work)
+
+
+def _take_turns(best: _Best, work: float, work_to_start: float) -> None:
+    outcome = turns.search(best.problem, best.limit.allowing(work_to_start), work)
+    if outcome is not None:
+        best.first_seconds = min(best.first_seconds, outcome.first_seconds)
+        best.offer(outcome.pattern)
+        best.raise_bound(outcome.bound)
+
+
+def _use_tableau(best: _Best, work: float) -> None:
+    from privlearn.tables._solvers.suppression.tableau.search import TableauSearch
+
+    problem, limit, start = best.problem, best.limit, best.limit.work
     requirements = Requirements(problem)
-    incumbent = PatternIncumbent(requirements, limit)
-    _drop_met_requirements(requirements, limit)
-    _start(incumbent)
-    assert incumbent.best is not None
-    return incumbent.best.hidden
-
-
-def _start(incumbent: PatternIncumbent) -> Thinner | None:
-    """Give ``incumbent`` its first pattern."""
-    requirements, thinner = incumbent.requirements, None
-    if len(requirements) and requirements.broad_deviations and requirements.free.sum() > _SMALL:
-        thinner = Thinner.over(requirements, incumbent.limit)
-    if thinner is not None:
-        thinner.first_pattern(incumbent)
-    if incumbent.best is None:
-        incumbent.repair(requirements.sensitive, {}, requirements.weights)
-    return thinner
-
-
-def _search(incumbent: PatternIncumbent) -> None:
-    """Let the methods take turns, each within its share of the work, until the best is proven."""
-    requirements, limit, thinner = incumbent.requirements, incumbent.limit, _start(incumbent)
-    turns: list[tuple[float, float, int, Iterator[None]]] = []  # next turn, share, number, steps
-    if not incumbent.proven:
-        turns.append((0.0, 1.0, 0, BranchAndCut(incumbent).steps()))
-        if thinner is not None and can_anneal(requirements):
-            annealing, cautious = anneal(incumbent), incumbent.best
-            until = limit.work + min(_HEAD_START, 2e-5 * requirements.n_cells * len(requirements))
-            while incumbent.best is cautious and limit.work < until:
-                next(annealing)
-            turns.append((0.0, 6.0, 1, annealing))
-            turns.append((0.0, 6.0, 2, exchange(incumbent)))
-        elif thinner is not None:
-            turns.append((0.0, 3.0, 1, thinner.steps(incumbent)))
-        elif requirements.many_way and requirements.free.sum() > _SMALL:
-            turns.append((0.0, 2.0, 1, exchange(incumbent)))
-    heapq.heapify(turns)
-    while not incumbent.proven:
-        (due, share, number, steps), before = turns[0], limit.work
-        next(steps, None)
-        heapq.heapreplace(turns, (due + (limit.work - before + 1e-5) / share, share, number, steps))
-    assert incumbent.best is not None
-    incumbent.polish(incumbent.best)
+    search = TableauSearch(requirements, limit.allowing(work))
+    with contextlib.suppress(TimeLimitError):
+        search.build()
+        search.improve(work / 3)
+    # Hypercubes meet whatever is left open, in the time that was kept back.
+    finish = limit.allowing(math.inf)
+    finish.reserve /= 3
+    witnesses = as_rows(search.best, problem.values.size)
+    if search.finished:
+        hidden = problem.sensitive.copy()
+        hidden[witnesses.indices] = True
+        best.offer(SafePattern(hidden, witnesses))
+    else:
+        free = search.pool.hidden[: problem.values.size]
+        best.offer(safe_pattern(problem, finish, free=free, known=witnesses))
+    if len(requirements) <= _MOST_FOR_CUTS:
+        assert best.best is not None
+        share = min(max((limit.work - start) / 4, 0.3), work / 8)
+        best.raise_bound(turns.bound(requirements, best.best.hidden, limit.allowing(share)))

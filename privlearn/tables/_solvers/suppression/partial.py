@@ -58,6 +58,7 @@ class PartialSuppression:
     published_cost: float
     lower_bound: float
     optimal: bool
+    timed_out: bool
 
 
 def suppress_partial(
@@ -89,9 +90,8 @@ def suppress_partial(
     )
     cost = float(f"{search.cost:.12g}")
     published = float(problem.weights @ (upper - lower))
-    return PartialSuppression(
-        lower, upper, cost, published, cost if search.proven else bound, search.proven
-    )
+    bound = cost if search.proven else bound
+    return PartialSuppression(lower, upper, cost, published, bound, search.proven, limit.timed_out)
 
 
 class _Envelope(Witnesses):

@@ -21,7 +21,7 @@ from privlearn.tables._solvers.suppression.null_space import NullSpaceSubproblem
 from privlearn.tables._solvers.witnesses import Proofs, Witnesses, check, check_in_bulk
 
 _SHORTLIST = 4  # cells kept in each equation, for each size of level
-_GAP = 1e-7
+GAP = 1e-7
 
 
 class Pattern:
@@ -204,8 +204,7 @@ class PatternIncumbent(Incumbent[Pattern]):
     """Every method hands its patterns here. Only one whose deviations are all known is kept."""
 
     def __init__(self, requirements: Requirements, limit: WorkLimit) -> None:
-        whole = (requirements.weights == np.round(requirements.weights)).all()
-        super().__init__(limit, _GAP, scale=float(whole))
+        super().__init__(limit, GAP, cost_scale(requirements.weights))
         self.requirements = requirements
         self._polished: Pattern | None = None
         self._repairer = Repairer(requirements, limit)
@@ -254,6 +253,11 @@ class PatternIncumbent(Incumbent[Pattern]):
         if (pattern.cost, pattern.secondary.size) < (self.cost, size):
             self.keep(pattern, pattern.cost)
             leave_time_to_audit(self.limit, self.requirements.sensitive, pattern.hidden)
+
+
+def cost_scale(weights: Floats) -> float:
+    """1 if every cost is a whole number, and else 0."""
+    return float((weights == np.round(weights)).all())
 
 
 def leave_time_to_audit(limit: WorkLimit, sensitive: Mask, hidden: Mask) -> None:

@@ -1,0 +1,1 @@
+"""The search for cheap patterns in many-way tables. Importing its modules imports numba."""
