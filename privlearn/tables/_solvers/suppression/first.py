@@ -26,13 +26,11 @@ def safe_pattern(
     *,
     free: Mask | None = None,
     known: sparse.csr_array | None = None,
-    effort: int = 2000,
 ) -> SafePattern:
     """Meet every requirement against every attacker. It loads compiled code.
 
     Cells that are ``free`` cost nothing, and are hidden only if a witness changes them. The
-    deviations in the rows of ``known`` are tried first. ``effort`` is the number of cells to look
-    at for a cheaper hypercube, once one is found.
+    deviations in the rows of ``known`` are tried first.
 
     Raises
     ------
@@ -47,7 +45,7 @@ def safe_pattern(
     # A cell of weight zero is still not hidden without need.
     prices = np.maximum(weights, 1e-3 * weights[weights > 0].min(initial=1.0))
     prices[problem.sensitive if free is None else problem.sensitive | free] = 0.0
-    witnesses = Coverer(problem, limit).cover(prices, known, effort)
+    witnesses = Coverer(problem, limit).cover(prices, known)
     hidden = problem.sensitive.copy()
     hidden[witnesses.indices] = True
     return SafePattern(hidden, witnesses)

@@ -10,6 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints, Mask
+from privlearn._core.progress import Deadline
+from privlearn.exceptions import TimeLimitError
 from privlearn.tables._problem import Attackers, Problem
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.requirements import TOLERANCE, Deviation, UnprotectableError
@@ -33,15 +35,21 @@ from privlearn.tables._solvers.suppression.hypercubes.teams import (
 from privlearn.tables._solvers.suppression.nearby import NearbySubproblem
 
 _BATCH = 4_000_000  # entries
+_EFFORT = 30  # look-ups that are spent to save a cheap cell
 _SECONDS_A_LOOKUP = 2e-8
 _WORK_ON_LOST_CAUSE = 1.0  # to name more cells, once one is known that cannot be protected
 
 
 class Coverer:
-    """Meets all requirements of a problem in turn, each at the least extra price that it finds."""
+    """Meets all requirements of a problem in turn, each at the least extra price that it finds.
+
+    The work on hypercubes is bounded for each requirement, so only the linear programs count
+    against the clock. Neither a large table nor compilation can then leave the user empty-handed.
+    """
 
     def __init__(self, problem: Problem, limit: WorkLimit) -> None:
         self._problem, self._limit = problem, limit
+        self._fallback_limit, self._seconds = limit.within(limit.remaining), limit.remaining
         self._attackers = Attackers.of(problem.attackers)
         self._teams = [team for team in teams(problem, self._attackers) if team.levels.any()]
 
@@ -56,16 +64,18 @@ class Coverer:
     @cached_property
     def _memory(self) -> tuple[Scratch, Batch]:
         assert self._lattice is not None
+        weights = self._problem.weights[~self._problem.sensitive]
+        effort = float(_EFFORT / np.quantile(weights[weights > 0], 0.1)) if weights.any() else 0.0
         starts, cells = np.zeros(_BATCH // 8, dtype=np.int64), np.zeros(_BATCH, dtype=np.int64)
-        return Scratch.of(self._lattice), Batch(starts, cells, np.zeros(_BATCH), starts[:1].copy())
+        return Scratch.of(self._lattice, effort), Batch(
+            starts, cells, np.zeros(_BATCH), starts[:1].copy()
+        )
 
     @cached_property
     def _nearby(self) -> NearbySubproblem:
-        return NearbySubproblem(self._problem.matrix, self._limit)
+        return NearbySubproblem(self._problem.matrix, self._fallback_limit)
 
-    def cover(
-        self, prices: Floats, known: sparse.csr_array | None, effort: int
-    ) -> sparse.csr_array:
+    def cover(self, prices: Floats, known: sparse.csr_array | None) -> sparse.csr_array:
         """Witnesses of every requirement: those of ``known`` that serve, and new ones."""
         n_cells = prices.size
         found = [_rows([0], [], np.zeros(0), n_cells)]
@@ -82,7 +92,7 @@ class Coverer:
                 self._credit(demands, terms, rows)
             if known is not None:
                 found.append(known[np.flatnonzero(self._credit(demands, terms, known))])
-            found += self._serve(team, demands, terms, effort, lost)
+            found += self._serve(team, demands, terms, lost)
         if lost:
             raise UnprotectableError(np.array(lost))
         return sparse.csr_array(sparse.vstack(found, format="csr"))
@@ -106,7 +116,7 @@ class Coverer:
         return wanted[np.lexsort((-levels, leaves))]
 
     def _serve(
-        self, team: Team, demands: Demands, terms: Floats, effort: int, lost: list[int]
+        self, team: Team, demands: Demands, terms: Floats, lost: list[int]
     ) -> Iterator[sparse.csr_array]:
         agenda, limit, n_cells = self._agenda(demands), self._limit, team.levels.shape[1]
         until = np.inf
@@ -116,21 +126,25 @@ class Coverer:
                 scratch, batch = self._memory
                 scratch.work[0] = batch.filled[0] = 0
                 done, stuck = search.meet_in_turn(
-                    self._lattice, scratch, demands, terms, batch, agenda, effort
+                    self._lattice, scratch, demands, terms, batch, agenda
                 )
                 agenda, starts = agenda[done:], batch.starts[: batch.filled[0] + 1]
                 yield _rows(starts, batch.cells[: starts[-1]], batch.amounts[: starts[-1]], n_cells)
                 limit.count(_SECONDS_A_LOOKUP * scratch.work[0])
-            if lost and limit.expired:
-                return
-            if agenda.size:
-                limit.check()
+                limit.tick()
             if not stuck:
                 continue
             requirement, agenda = int(agenda[0]), agenda[1:]
             if demands.waiting[requirement, 0] == SERVED:
                 continue
-            deviations = self._solve(team, demands, terms[:n_cells], requirement)
+            self._fallback_limit.deadline = deadline = Deadline(self._seconds)
+            try:
+                deviations = self._solve(team, demands, terms[:n_cells], requirement)
+            except TimeLimitError:
+                if not lost:
+                    raise
+                return
+            self._seconds = deadline.remaining
             if deviations is None:
                 lost.append(requirement // 2)
                 until = min(until, limit.work + _WORK_ON_LOST_CAUSE)

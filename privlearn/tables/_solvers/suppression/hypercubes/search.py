@@ -27,6 +27,8 @@ UNSERVED, SERVED = -1, -2
 _ENOUGH = 1 - 2e-10  # of a level
 _MOST_NODES = 2**15
 _MOST_CHOICES = 256  # that are kept for one layer
+_EFFORT = 2000  # look-ups for a cheaper hypercube, at the least
+_LEAST_SHARE = 1 / 8  # of a level, that a hypercube is chosen for
 _PATIENCE = 100_000  # look-ups for a first hypercube
 _ATTEMPTS = 6
 _MOST_DEAD_ENDS = 24  # in other tables, before the cell's own paths are chosen anew
@@ -50,9 +52,10 @@ class Scratch(NamedTuple):
     cells: Ints
     amounts: Floats
     work: Ints
+    effort: float  # further look-ups for each unit of price that is at stake
 
     @staticmethod
-    def of(lattice: Lattice) -> Scratch:
+    def of(lattice: Lattice, effort: float) -> Scratch:
         levels, codes = 1, lattice.above
         while (codes := lattice.above[codes[codes >= 0]]).size:
             levels += 1
@@ -70,6 +73,7 @@ class Scratch(NamedTuple):
             np.zeros(most, dtype=np.int64),
             np.zeros(most),
             np.zeros(1, dtype=np.int64),
+            effort,
         )
 
 
@@ -124,7 +128,6 @@ def meet_in_turn(
     terms: Floats,
     batch: Batch,
     agenda: Ints,
-    effort: int,
 ) -> tuple[int, bool]:
     """Meet the requirements of ``agenda`` until ``batch`` is full, or a while has passed.
 
@@ -151,7 +154,7 @@ def meet_in_turn(
                     slacks[entry, 2 + k] = terms[demands.cells[entry], k]
                     terms[demands.cells[entry], k] = min(slacks[entry, k], slacks[entry, 2 + k])
             goal = demands.levels[cell, side] * (1 - 2 * side)
-            size = _find_deviation(lattice, scratch, terms, cell, goal, effort)
+            size = _find_deviation(lattice, scratch, terms, cell, goal)
             for entry in range(high - 1, low - 1, -1):
                 for k in range(2):
                     terms[demands.cells[entry], k] = slacks[entry, 2 + k]
@@ -242,7 +245,7 @@ def credit_rows(demands: Demands, terms: Floats, batch: Batch, useful: Mask) -> 
 
 @compiled
 def _find_deviation(
-    lattice: Lattice, scratch: Scratch, terms: Floats, cell: int, goal: float, effort: int
+    lattice: Lattice, scratch: Scratch, terms: Floats, cell: int, goal: float
 ) -> int:
     """A cheap sum of hypercubes that changes ``cell`` by ``goal``. Returns its size, or 0.
 
@@ -256,18 +259,22 @@ def _find_deviation(
     for thrifty in (True, False):
         left, size, summed, free, share = level, 0, 0, thrifty, 1.0
         while left > 1e-10 * level and summed < _MOST_SUMMED and share > 0.01:
-            need = min(left, level / 8) if free and share < 1 else left * share
-            bound = 1e-300 if free else np.inf
-            need, found = need * (1 - 1e-11), 0
-            for attempt in range(1 if free else _ATTEMPTS):
-                found = _cheapest(lattice, scratch, terms, cell, sign, need, bound, effort, attempt)
-                if found >= 0:
+            need, bound = left * share * (1 - 1e-11), 1e-300 if free else np.inf
+            found = attempt = np.int64(0)
+            while True:
+                more, price = _cheapest(lattice, scratch, terms, cell, sign, need, bound, attempt)
+                if more < 0 and bound == np.inf and attempt + 1 < _ATTEMPTS:
+                    attempt += 1
+                    continue
+                if more > 0:  # one that goes part of the way is better if it is much cheaper
+                    found, bound = more, 0.3 * price
+                elif not free:
+                    bound /= 2
+                if not 0 < bound < np.inf or need < _LEAST_SHARE * level:
                     break
-            if found <= 0:
-                if free and (share < 1 or left <= level / 8):
-                    free, share = False, 1.0
-                else:
-                    share /= 3
+                need, attempt = 0.99 * _LEAST_SHARE * level if free else need / 2, 0
+            if found == 0:
+                free, share = False, share if free else share / 3
                 continue
             step = left
             for i in range(found):
@@ -309,14 +316,12 @@ def _cheapest(
     sign: int,
     need: float,
     bound: float,
-    effort: int,
     attempt: int,
-) -> int:
+) -> tuple[int, float]:
     """Leave the cheapest hypercube under ``bound`` with slack for ``need`` in the scratch.
 
-    Returns its size, 0 if there is none, or -1 on giving up. It stops after ``effort`` look-ups,
-    or many times that if it has none and any price will do. A later ``attempt`` goes for totals and
-    large cells first, which lead to fewer dead ends.
+    Returns its size (0 if there is none, -1 on giving up) and price. The more is at stake, the
+    longer it looks. A later ``attempt`` tries large cells first, which have fewer dead ends.
     """
     codes, above, offset, keys = lattice.codes, lattice.above, lattice.offset, lattice.keys
     slots, mask, splits, crossed = lattice.slots, lattice.mask, lattice.splits, lattice.crossed
@@ -336,7 +341,10 @@ def _cheapest(
     depth, cost, best, work = 0, 0.0, 0, 0
     entering, complete, dead_ends, luck = True, True, 0, attempt
     while depth >= 0 and bound > 0:
-        if work > (effort if bound < np.inf else _PATIENCE * (1 + attempt)) + 30 * size:
+        patience = min(_EFFORT + bound * scratch.effort, 10 * _PATIENCE)
+        if bound == np.inf:
+            patience = _PATIENCE * (1 + attempt)
+        if work > patience + 30 * size:
             complete = False
             break
         low = high = count = 0
@@ -462,7 +470,7 @@ def _cheapest(
                 cube[0, end], cube[1, end], cube[2, end] = key, node, direction
                 end += 1
             if cost + price >= bound:
-                if entering and bound < np.inf and work - work_before > effort // 2 + 16 * width:
+                if entering and bound < np.inf and work - work_before > _EFFORT // 2 + 16 * width:
                     break
             elif entering:
                 at, rank = min(count, _MOST_CHOICES - 1), price + doubt
@@ -478,7 +486,7 @@ def _cheapest(
                         at -= 1
                     costs[depth, at], choices[depth, at] = rank, choice
                     count = min(count + 1, _MOST_CHOICES)
-                enough = 32 if costs[depth, 0] == 0 else effort // 2 + 16 * width
+                enough = 32 if costs[depth, 0] == 0 else _EFFORT // 2 + 16 * width
                 if work - work_before > enough and turn >= 16:
                     break
             else:
@@ -489,7 +497,7 @@ def _cheapest(
             frame[_COUNT] = count
         depth, entering = depth + laid, laid
     scratch.work[0] += work + 20
-    return best if best or complete else -1
+    return best if best or complete else -1, bound
 
 
 @compiled
