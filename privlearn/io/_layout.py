@@ -52,6 +52,8 @@ def find_layout(
     if n_labels is None and _has_labels_last(rows):
         caution(grid.about(rows[0].line, "the last column was taken for the row labels."))
         rows = [Row(line, [cells[-1], *cells[:-1]]) for line, cells, _ in rows]
+    if n_labels is None and width > 3 and all(map(is_total_word, rows[-1].cells[:-1])):
+        n_labels = width - 1  # a long frame ends in its grand total
     repeat, deepest = None, width
     depths = range(1, min(width, _MOST_LEVELS + 1)) if n_labels is None else [n_labels]
     for hiding, n in product((False, True) if published else (False,), depths):

@@ -170,12 +170,14 @@ def as_table(
                     "them to Tabulator or Table.from_frame instead."
                 )
         return data
+    plain = margins_name is None and hierarchies is None and not roles
     if not is_several(data):
-        plain = margins_name is None and hierarchies is None and not roles
         if plain and (made := recall_table(data)) is not None:
             return made
         return _filled(read_crosstab(data, margins_name, hierarchies, None, False, roles))
     parts = _parts(data)
+    if plain:
+        parts = {key: recall_table(part) or part for key, part in parts.items()}
     frames = {key: part for key, part in parts.items() if not isinstance(part, Table)}
     for key, read in read_crosstabs(frames, margins_name, hierarchies, roles).items():
         parts[key] = _filled(read)

@@ -221,7 +221,7 @@ def test_chunks_and_dask_give_the_table_of_all_records(tmp_path):
 @pytest.mark.parametrize("flags", ["--sparse", "--crossing 2", "--crossing a,B --crossing b,c"])
 def test_the_command_line_writes_a_long_file_that_passes_its_audit(flags, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    people(400, sizes=(4, 3, 2)).to_csv("r.csv", index=False)
+    people(400, sizes=(4, 3, 2)).replace({"c0": "<=50K", "c1": ">50K"}).to_csv("r.csv", index=False)
     for line in (
         f"suppress r.csv --rows a,b,c {flags} -o out.csv",
         f"audit out.csv --original r.csv --rows a,b,c {flags}",
