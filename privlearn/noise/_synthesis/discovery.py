@@ -1,0 +1,115 @@
+"""Finding bounds and categories privately, for the columns that have none declared."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import date
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from privlearn._core.arrays import Floats
+from privlearn._core.frames import Frame
+from privlearn.noise._dates import read_days
+from privlearn.noise._numbers import spelled_number
+from privlearn.noise._selection import key_threshold
+from privlearn.noise._synthesis.budget import Accountant
+from privlearn.noise._synthesis.counting import Passes
+from privlearn.noise._synthesis.domains import Choices, Range, read_values
+from privlearn.noise._synthesis.settings import Variable, has_whole_numbers, limits_of
+
+MOST_SHARE, SHARE_A_COLUMN = 0.25, 0.05
+
+_POWERS = 2.0 ** np.arange(-40, 64)
+_EDGES = {
+    "number": np.concatenate([-_POWERS[::-1], [0.0], _POWERS]),
+    "date": np.arange("1678", "2263", dtype="datetime64[Y]").astype("datetime64[D]").astype(float),
+}
+
+
+def discover(
+    variables: Sequence[Variable], passes: Passes, accountant: Accountant, delta: float
+) -> tuple[list[Variable], list[int]]:
+    """The variables with every domain known, and the columns in which nothing stood out.
+
+    With probability at most ``delta``, a category comes out that one row alone holds.
+    """
+    wanted = {j: variable.kind for j, variable in enumerate(variables) if variable.domain is None}
+    found, unclear = list(variables), []
+    if not wanted:
+        return found, unclear
+    share = min(MOST_SHARE / len(wanted), SHARE_A_COLUMN)
+    sigma = accountant.sigma(share)
+    for j, counts in zip(wanted, passes.total(partial(_count, wanted)), strict=True):
+        if wanted[j] == "category":
+            keys = sorted(counts, key=repr)
+            exact = np.array([counts[key] for key in keys], np.int64)
+            noisy = accountant.measure(exact, share, "categories", j)
+            passed = noisy > key_threshold(sigma, delta, len(wanted))
+            common = [key[1] for key, kept in zip(keys, passed, strict=True) if kept]
+            found[j] = replace(variables[j], domain=Choices(_tidied(common) or [None]))
+        else:
+            noisy = accountant.measure(counts, share, "bounds", j)
+            passed = noisy > -sigma * ndtri(1e-3 / len(noisy))
+            buckets = np.flatnonzero(passed) if passed.any() else noisy.argmax(keepdims=True)
+            found[j] = _bounded(variables[j], _EDGES[wanted[j]][[buckets[0], buckets[-1] + 1]])
+        if not passed.any():
+            unclear.append(j)
+    return found, unclear
+
+
+def _bounded(variable: Variable, ends: Floats) -> Variable:
+    least, most = limits_of(variable.storage)
+    low, high = np.clip(ends, least, most).tolist()
+    if variable.whole or high <= low or (low == 0 and high == _POWERS[0]):
+        low = min(float(np.floor(low)), most - 1, float(np.nextafter(most, 0) // 1))
+        high = max(float(np.ceil(high)), low + 1, float(np.nextafter(low, np.inf)))
+    domain = Range(low, high, variable.kind == "date")
+    whole = variable.whole if has_whole_numbers(domain) else False
+    return replace(variable, domain=domain, whole=whole)
+
+
+def _count(wanted: dict[int, str], frame: Frame) -> list[Any]:
+    counts: list[Any] = []
+    for j, kind in wanted.items():
+        if kind == "category":
+            counts.append(Counter(map(_key, frame.column(j).to_numpy(object))))
+        else:
+            values = read_days(frame.column(j)) if kind == "date" else read_values(frame, j)
+            edges = _EDGES[kind]
+            buckets = np.searchsorted(edges[1:-1], values[~np.isnan(values)], side="right")
+            counts.append(np.bincount(buckets, minlength=len(edges) - 1))
+    return counts
+
+
+def _key(value: Any) -> tuple[str, Any]:
+    """One spelling for a value, so that how another row spells it, or the dtype, cannot show."""
+    if isinstance(value, str):
+        if value in ("True", "False"):
+            return "boolean", value == "True"
+        number = spelled_number(value)
+        if number is None or str(number) != value:
+            return "text", str(value)
+        value = number
+    if isinstance(value, (bool, np.bool_)):
+        return "boolean", bool(value)
+    if pd.api.types.is_scalar(value) and pd.isna(value):
+        return "missing", None
+    if isinstance(value, Real):
+        number = value.item() if isinstance(value, np.generic) else value
+        return "number", int(number) if abs(number) < 2**63 and number % 1 == 0 else number
+    return "text", value.isoformat() if isinstance(value, date) else str(value)
+
+
+def _tidied(common: list[Any]) -> list[Any]:
+    """In order, with missing last, and all as text if any is."""
+    present = [value for value in common if value is not None]
+    if any(isinstance(value, str) for value in present):
+        present = list(map(str, present))
+    return [*sorted(set(present)), *[None] * (None in common)]

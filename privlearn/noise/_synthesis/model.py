@@ -1,0 +1,194 @@
+"""The fitted model, which follows from public settings and noisy values alone, and its file."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import astuple, dataclass
+from datetime import date, datetime
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from privlearn._core.files import write_text
+from privlearn.exceptions import FileFormatError, ParameterError
+from privlearn.noise._synthesis.budget import Spending
+from privlearn.noise._synthesis.domains import Choices, Domain, Range
+from privlearn.noise._synthesis.fitting import Leaves
+from privlearn.noise._synthesis.forms import CONTAINERS, Storage, assemble
+from privlearn.noise._synthesis.network import Network
+
+FORMAT, VERSION = "privlearn synthesizer", 1
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SyntheticModel:
+    """All that is needed to draw rows, with the record of how the budget was spent."""
+
+    container: str
+    labels: list[Hashable]
+    domains: Sequence[Domain]
+    storages: list[Storage]
+    leaves: list[Leaves]
+    network: Network
+    rows: int
+    epsilon: float
+    delta: float
+    seeded: bool
+    steps: list[Spending]
+    cautions: list[str]
+
+    def sample(self, n_rows: int, rng: np.random.Generator) -> Any:
+        """``n_rows`` rows, in the kind of frame that was fitted."""
+        columns = []
+        for j, bins in enumerate(self.network.sample(n_rows, rng)[:, rng.permutation(n_rows)]):
+            domain, storage, leaves = self.domains[j], self.storages[j], self.leaves[j]
+            values = leaves.sample(bins, rng)
+            if isinstance(domain, Choices):
+                columns.append(storage.categories(domain.declared, values))
+            elif domain.dates:
+                columns.append(storage.dates(values))
+            else:
+                gaps = bool(np.isnan(leaves.low).any())
+                columns.append(storage.numbers(values, whole=leaves.whole, gaps=gaps))
+        return assemble(self.container, self.labels, columns, self.storages)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        head = {"format": FORMAT, "version": VERSION, "order": self.network.order}
+        head |= {name: getattr(self, name) for name in _PLAIN}
+        columns = list(map(self._column, range(len(self.labels))))
+        write_text(path, json.dumps(head | {"columns": columns}, allow_nan=False))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> SyntheticModel:
+        try:
+            saved = json.loads(Path(path).read_bytes())
+        except (ValueError, RecursionError):
+            saved = None
+        if not isinstance(saved, dict) or saved.get("format") != FORMAT:
+            raise FileFormatError(f"{path} is not a whole file from Synthesizer.save.")
+        if saved.get("version") != VERSION:
+            raise FileFormatError(
+                f"{path} is not of version {VERSION}, which this privlearn reads. Upgrade privlearn."
+            )
+        try:
+            model = cls._read(saved)
+            model._check()
+        except (LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+            raise FileFormatError(f"{path} is damaged. Get a new copy of it.") from None
+        return model
+
+    def _column(self, j: int) -> dict[str, Any]:
+        domain, leaves = self.domains[j], self.leaves[j]
+        if isinstance(domain, Choices):
+            values = {"categories": list(map(_spelled, domain.declared))}
+        else:
+            values = {"days" if domain.dates else "bounds": [domain.low, domain.high]}
+        table = np.column_stack([leaves.bin, leaves.low, leaves.high, leaves.weight])
+        return values | {
+            "name": _spelled(self.labels[j]),
+            "storage": astuple(self.storages[j]),
+            "whole": leaves.whole,
+            "leaves": [[x if x == x else None for x in leaf] for leaf in table.tolist()],
+            "parents": self.network.parents[j],
+            "table": self.network.tables[j].tolist(),
+        }
+
+    @classmethod
+    def _read(cls, saved: dict[str, Any]) -> SyntheticModel:
+        columns, leaves = saved["columns"], []
+        domains: list[Domain] = []
+        for column in columns:
+            if "categories" in column:
+                domains.append(Choices(list(map(_unspelled, column["categories"]))))
+            else:
+                low, high = map(float, column.get("days") or column["bounds"])
+                domains.append(Range(low, high, "days" in column))
+            bins, lows, highs, weights = np.array(column["leaves"], float).T
+            whole = bool(column["whole"])
+            leaves.append(Leaves(np.nan_to_num(bins).astype(np.int64), lows, highs, weights, whole))
+        network = Network(
+            saved["order"],
+            [tuple(column["parents"]) for column in columns],
+            [np.array(column["table"], float) for column in columns],
+        )
+        plain = {name: kind(saved[name]) for name, kind in _PLAIN.items()}
+        plain["steps"] = [Spending(str(a), tuple(b), float(c)) for a, b, c in plain["steps"]]
+        labels = [_unspelled(column["name"]) for column in columns]
+        storages = [Storage(*column["storage"]) for column in columns]
+        return cls(labels=labels, domains=domains, storages=storages, leaves=leaves, network=network, **plain)
+
+    def _check(self) -> None:
+        """The compiled loops trust their arrays, so a file's are checked first."""
+        network, every = self.network, list(range(len(self.labels)))
+        sound = self.container in CONTAINERS and self.rows > 0 and sorted(network.order) == every
+        sound &= bool(every) and all(set(step.columns) <= set(every) for step in self.steps)
+        for k, j in enumerate(network.order):
+            table, parents, leaves = network.tables[j], network.parents[j], self.leaves[j]
+            domain = self.domains[j]
+            sound &= set(parents) <= set(network.order[:k]) and table.ndim == 2
+            sound &= len(table) == math.prod(network.tables[p].shape[1] for p in parents)
+            sound &= set(leaves.bin.tolist()) == set(range(table.shape[1]))
+            sound &= all(((x >= 0) & (x <= 1 + 1e-9)).all() for x in (table, leaves.weight))
+            sound &= bool(np.isin(table.sum(axis=1).round(6), (0, 1)).all())
+            sound &= np.allclose(np.bincount(leaves.bin, leaves.weight), 1)
+            if isinstance(domain, Choices):
+                sound &= bool(np.isin([leaves.low, leaves.high], range(domain.n_cells - 1)).all())
+            else:
+                sound &= not ((leaves.low < domain.low) | (leaves.high > domain.high)).any()
+        if not sound:
+            raise ValueError
+        self.sample(1, np.random.default_rng(0))
+
+
+_PLAIN: dict[str, Any] = {
+    "container": str,
+    "rows": int,
+    "epsilon": float,
+    "delta": float,
+    "seeded": bool,
+    "steps": list,
+    "cautions": list,
+}
+_READERS: dict[str, Any] = {
+    "timestamp": pd.Timestamp,
+    "date": date.fromisoformat,
+    "decimal": Decimal,
+    "float": float,
+    "tuple": lambda items: tuple(map(_unspelled, items)),
+    "interval": lambda items: pd.Interval(*map(_unspelled, items)),
+}
+
+
+def _spelled(value: Any) -> Any:
+    """A column's name or a category, as JSON."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if value is None or isinstance(value, (str, int, float)):
+        return value
+    if isinstance(value, date):
+        return {"timestamp" if isinstance(value, datetime) else "date": value.isoformat()}
+    if isinstance(value, Decimal):
+        return {"decimal": str(value)}
+    if isinstance(value, tuple):
+        return {"tuple": list(map(_spelled, value))}
+    if isinstance(value, pd.Interval):
+        return {"interval": [_spelled(value.left), _spelled(value.right), value.closed]}
+    raise ParameterError(
+        f"A name or a category is a {type(value).__name__}, which the file cannot hold. Use text, "
+        "numbers or dates, or pickle the fitted Synthesizer."
+    )
+
+
+def _unspelled(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    ((kind, text),) = value.items()
+    return _READERS[kind](text)
