@@ -39,7 +39,7 @@ class Categories:
     @classmethod
     def declare(cls, given: Any, frame: Frame, position: int) -> Categories:
         """Check the categories ``given`` for a column. Only the column's dtype is read."""
-        declared = _read(given, frame.labels[position])
+        declared = read_categories(given, frame.labels[position])
         dtype = frame.column(position).dtype
         if isinstance(dtype, pd.CategoricalDtype):
             return cls(declared, _as_categorical(declared, dtype))
@@ -100,7 +100,8 @@ def _meaning(value: Any) -> Any:
     return None if pd.api.types.is_scalar(value) and pd.isna(value) else value
 
 
-def _read(given: Any, label: Hashable) -> list[Any]:
+def read_categories(given: Any, label: Hashable, *, fewest: int = 2) -> list[Any]:
+    """A checked list of categories, with None for a missing value."""
     if isinstance(given, pd.CategoricalDtype):
         given = given.categories
     if not pd.api.types.is_list_like(given) or iter(given) is given:
@@ -112,8 +113,9 @@ def _read(given: Any, label: Hashable) -> list[Any]:
             "For several columns, pass a dict of lists."
         )
     declared = [None if pd.isna(item) else _plain(item) for item in items]
-    if len(set(declared)) < max(len(declared), 2):
-        raise ParameterError(f"categories for {label!r} needs two or more values, each once.")
+    if len(set(declared)) < max(len(declared), fewest):
+        many = "two" if fewest == 2 else "one"
+        raise ParameterError(f"categories for {label!r} needs {many} or more values, each once.")
     return declared
 
 

@@ -25,6 +25,7 @@ from privlearn._core.validation import check_integer
 from privlearn.exceptions import ParameterError, PrivacyWarning
 from privlearn.noise._dates import from_days
 from privlearn.noise._synthesis.domains import Choices, Range
+from privlearn.noise._synthesis.settings import column_types
 
 if TYPE_CHECKING:  # these import numba
     from privlearn.noise._synthesis.comparison import Comparison
@@ -66,8 +67,8 @@ class Synthesizer(CentralMechanism):
         Marginals that are always measured.
     impossible : list of dict, optional
         Combinations that never come out, such as ``{"age": (0, 15), "status": "married"}``. Each
-        column takes a value, None for missing, or a list of them. A number or a date also takes a
-        tuple (low, high), which includes its ends and has None for an open one.
+        column takes a value, or None for missing. A category also takes a list, and a number or a
+        date a range (low, high), which includes its ends and has None for an open one.
     discover : bool, default=False
         Find bounds or categories privately for every column that has none, going by its dtype.
     unknown : {"replace", "error"}, default="replace"
@@ -279,6 +280,10 @@ class Synthesizer(CentralMechanism):
     def publish(self, release: Any) -> Any:
         """``transform`` reads nothing: it returns a new sample."""
         return self.sample()
+
+    def column_types(self) -> dict[str, str] | None:
+        """Numbers and dates by their bounds, and categories as text."""
+        return None if self.discover else column_types(self.bounds, self.categories)
 
     def privacy_cost(self) -> Cost:
         """The cost of one fit."""

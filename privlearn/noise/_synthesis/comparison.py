@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -65,7 +64,7 @@ class Comparison:
                 if counts[-1]:
                     warnings.append(
                         f"{name} {counted(counts[-1], 'value')} outside its categories, which the "
-                        "model replaces by listed ones. Missing values count unless None is listed."
+                        "model replaces by listed ones. Missing values count unless they are listed."
                     )
                 continue
             values = domain.read(real, at), domain.read(synthetic, j)
@@ -131,11 +130,7 @@ class Comparison:
                 ax.tick_params("x", labelrotation=30 if dates else 0)
             figure.axes[0].set_ylabel("Share at or below")
             figure.axes[0].legend(frameon=False)
-        pictures = []
-        for title, figure in figures.items():
-            figure.savefig(png := io.BytesIO(), format="png", dpi=90)
-            pictures.append(Picture(title, png.getvalue()))
-        return pictures
+        return [Picture.of(title, figure) for title, figure in figures.items()]
 
 
 def _total_variations(real: np.ndarray, synthetic: np.ndarray) -> Floats:

@@ -71,7 +71,7 @@ class SyntheticModel:
         except (ValueError, RecursionError):
             saved = None
         if not isinstance(saved, dict) or saved.get("format") != FORMAT:
-            raise FileFormatError(f"{path} is not a whole file from Synthesizer.save.")
+            raise FileFormatError(f"{path} is not a saved synthesizer, or is cut short.")
         if saved.get("version") != VERSION:
             raise FileFormatError(
                 f"{path} is not of version {VERSION}, which this privlearn reads. Upgrade privlearn."
@@ -183,7 +183,7 @@ def _spelled(value: Any) -> Any:
         return {"interval": [_spelled(value.left), _spelled(value.right), value.closed]}
     raise ParameterError(
         f"A name or a category is a {type(value).__name__}, which the file cannot hold. Use text, "
-        "numbers or dates, or pickle the fitted Synthesizer."
+        "numbers or dates, or pickle the fitted model."
     )
 
 

@@ -16,7 +16,7 @@ from privlearn.noise._synthesis.budget import Accountant
 from privlearn.noise._synthesis.kernels import Codes
 from privlearn.noise._synthesis.network import Columns, MarkovField
 
-CELLS_A_COLUMN = 12000  # of the model, in all
+CELLS_A_COLUMN = 25000  # of the model, in all
 MOST_TRIPLES = 3000
 MOST_COUNTED_CELLS = 6_000_000
 SELECTION_SHARE = 0.1
@@ -25,10 +25,9 @@ ROUNDS_A_COLUMN = 4
 DRAWN_ROWS = 30_000
 STEPS_A_ROUND, LAST_STEPS = 20, 100
 PENALTY = 0.8
-KNEE = 1e-9
-SHRINK = 0
-POWER = 1
 ANNEAL = 1.3
+MOST_ROUND = 1.0
+MOST_MODEL_CELLS = 400_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +86,7 @@ class Rounds:
         self.field, self.accountant, self.rows, self.count = field, accountant, rows, count
         self.target = target
         self.width = len(field.sizes)
+        self.room = min(CELLS_A_COLUMN * self.width, MOST_MODEL_CELLS)
         self.share = accountant.left / (ROUNDS_A_COLUMN * self.width)
 
     def run(self, named: Sequence[Columns]) -> None:
@@ -114,7 +114,7 @@ class Rounds:
         cells = {columns: math.prod(sizes[j] for j in columns) for columns in others}
         room, kept = MOST_COUNTED_CELLS, list(named)
         for columns in sorted(cells, key=lambda columns: (len(columns), cells[columns])):
-            if cells[columns] <= min(room, CELLS_A_COLUMN * self.width) and columns not in named:
+            if cells[columns] <= min(room, self.room) and columns not in named:
                 kept.append(columns)
                 room -= cells[columns]
         return Marginals.of(self.field.sizes, kept)
@@ -144,38 +144,31 @@ class Rounds:
             scale = rows / n_drawn
             # What a cell's error would be after measuring it, by its count among the drawn rows.
             expected = np.arange(n_drawn + 1) * scale
-            noise = sigma * np.minimum(1, np.sqrt((expected + 0.1 * sigma) / (KNEE * sigma)))
-            after = PENALTY * np.sqrt(noise**2 + expected * scale)
+            after = PENALTY * np.sqrt(sigma**2 + expected * scale)
             floor = kernels.look_up_sums(drawn, after, marginals.starts).astype(np.int64)
             scores = weights * (kernels.distances(exact, drawn, scale, marginals.starts) - floor)
             k = self.accountant.select(
                 scores, int(weights.max()), share * SELECTION_SHARE, self._fits(marginals, share)
             )
-            self._measure(marginals, exact, k, measuring, marginals.part(drawn, k) * scale)
+            self._measure(marginals, exact, k, measuring)
             self.field.fit(self.rows.value, STEPS_A_ROUND)
             now = self.field.marginals()[marginals.sets[k]] * rows
             if np.abs(now - marginals.part(drawn, k) * scale).sum() < floor[k]:
-                self.share *= ANNEAL  # it taught little, so the rest need less noise
+                self.share = min(self.share * ANNEAL, MOST_ROUND / self.width) # it taught little, so the rest need less noise
 
     def _fits(self, marginals: Marginals, share: float) -> Callable[[int], bool]:
         """Whether the model has room for a marginal. The room grows as the budget is spent."""
         spent = 1 - self.accountant.left + share
-        room = max(self._base + CELLS_A_COLUMN * self.width * spent, self.field.cells())
+        room = max(self._base + self.room * spent, self.field.cells())
         return cache(lambda k: self.field.cells(marginals.sets[k]) <= room)
 
     def _weight(self, columns: Columns) -> int:
         """A larger marginal mends more of the others. One without the target counts for less."""
         return len(columns) * (2 if self.target in columns else 1)
 
-    def _measure(self, marginals: Marginals, exact: Ints, k: int, share: float, prior=None) -> None:
+    def _measure(self, marginals: Marginals, exact: Ints, k: int, share: float) -> None:
         columns = marginals.sets[k]
         noisy = self.accountant.measure(marginals.part(exact, k), share, "marginal", *columns)
         variance = self.accountant.sigma(share) ** 2
         self.rows.observe(noisy.sum(), variance * len(noisy))
-        if SHRINK and prior is not None:
-            gap = noisy - prior
-            m = (prior + 1) ** POWER
-            c = max(((gap**2 - variance) * m / (m + m.mean())**2).sum() / (m*m / (m + m.mean())**2).sum(), variance/m.mean()/10)
-            v = np.maximum(SHRINK * c * m, gap**2 - 4 * variance)
-            noisy = prior + gap * v / (v + variance)
         self.field.observe(columns, noisy, variance)

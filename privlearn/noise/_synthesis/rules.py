@@ -131,19 +131,18 @@ def _condition(variable: Variable, given: Any) -> list[Any]:
                 f"{suggestion(wrong, domain.declared)} They are {listing(domain.declared)}."
             )
         return codes
-    pairs = given if isinstance(given, list) and given else [given]
-    return [None if pair is None else _range(label, domain, pair) for pair in pairs]
+    return [None if _is_blank(given) else _range(label, domain, given)]
 
 
 def _range(label: Any, domain: Range, given: Any) -> tuple[float, float]:
     name = f"A value for {label!r} in impossible="
-    ends = given if isinstance(given, tuple) and len(given) == 2 else (given, given)
+    ends = given if isinstance(given, (tuple, list)) and len(given) == 2 else (given, given)
     low, high = (
         limit
-        if end is None
+        if _is_blank(end)
         else as_days(end)
         if domain.dates
-        else check_number(name, end, hint="Give a number, or a range as a tuple (low, high).")
+        else check_number(name, end, hint="Give a number, or a range from low to high as a pair.")
         for end, limit in zip(ends, (-math.inf, math.inf), strict=True)
     )
     if not max(low, domain.low) <= min(high, domain.high) or not low <= high:
@@ -152,6 +151,10 @@ def _range(label: Any, domain: Range, given: Any) -> tuple[float, float]:
             "or a range from low to high that meets them."
         )
     return low, high
+
+
+def _is_blank(value: Any) -> bool:
+    return bool(pd.api.types.is_scalar(value) and pd.isna(value))
 
 
 def _is_list(value: Any) -> bool:

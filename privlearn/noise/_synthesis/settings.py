@@ -51,7 +51,7 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
     labels = frame.labels
     if len(labels) > MOST_COLUMNS:
         raise SizeLimitError(
-            f"The data has {counted(len(labels), 'column')}, and a Synthesizer takes at most "
+            f"The data has {counted(len(labels), 'column')}, and a synthesizer takes at most "
             f"{MOST_COLUMNS}. Keep those that matter: each column takes a part of the budget."
         )
     ranges, lists = _by_column(frame, "bounds", bounds), _by_column(frame, "categories", categories)
@@ -89,9 +89,21 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
             f"Nothing is declared for {the_columns(undeclared)}. Give public bounds= for each "
             "number or date and categories= for the others, or leave the column out. They are not "
             "read from the data, where an extreme or rare value would give its owner away. To find "
-            "them privately, from a part of the budget, pass discover=True."
+            "them privately, from a part of the budget, give them as \"private\"."
         )
     return variables
+
+
+def column_types(bounds: Any, categories: Any) -> dict[str, str] | None:
+    """The types in which to read a file, or None if the settings name a column by position."""
+    types = {}
+    for given, listed in ((bounds, False), (categories, True)):
+        named = given if isinstance(given, Mapping) else {} if given is None else {"*": given}
+        for name, ends in named.items():
+            first = ends[0] if isinstance(ends, (tuple, list)) and ends else ends
+            dates = str(first) == "private-dates" or not np.isnan(as_days(first))
+            types[name] = "text" if listed else "date" if dates else "number"
+    return types if all(isinstance(name, str) for name in types) else None
 
 
 def _by_column(frame: Frame, name: str, given: Any) -> dict[int, Any]:
