@@ -12,8 +12,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from privlearn._core.registry import list_mechanisms, make_mechanism, register_mechanism
     from privlearn._core.report import Report
-    from privlearn.compose import PrivateTraining, pipeline_report, release_with_report
-    from privlearn.noise import GaussianMechanism, LaplaceMechanism, RandomizedResponse
+    from privlearn.compose import (
+        PrivateTraining,
+        SyntheticTraining,
+        pipeline_report,
+        release_with_report,
+    )
+    from privlearn.noise import GaussianMechanism, LaplaceMechanism, RandomizedResponse, Synthesizer
     from privlearn.tables import CellPerturber, CellSuppressor, ControlledRounder, Tabulator
     from privlearn.tv import TVPrivatizer
 
@@ -28,6 +33,8 @@ __all__ = [
     "PrivateTraining",
     "RandomizedResponse",
     "Report",
+    "Synthesizer",
+    "SyntheticTraining",
     "TVPrivatizer",
     "Tabulator",
     "list_mechanisms",
@@ -40,8 +47,8 @@ __all__ = [
 _EXPORTS = {
     "_core.registry": ("list_mechanisms", "make_mechanism", "register_mechanism"),
     "_core.report": ("Report",),
-    "compose": ("PrivateTraining", "pipeline_report", "release_with_report"),
-    "noise": ("GaussianMechanism", "LaplaceMechanism", "RandomizedResponse"),
+    "compose": ("PrivateTraining", "SyntheticTraining", "pipeline_report", "release_with_report"),
+    "noise": ("GaussianMechanism", "LaplaceMechanism", "RandomizedResponse", "Synthesizer"),
     "tables": ("CellPerturber", "CellSuppressor", "ControlledRounder", "Tabulator"),
     "tv": ("TVPrivatizer",),
 }

@@ -127,7 +127,10 @@ def compare(name, task, options):
 
 def baselines(name, task):
     train, rng = task.train, np.random.default_rng(0)
-    show(f"{name}, real rows resampled", [task.scores(train.sample(frac=1, replace=True, random_state=0))])
+    show(
+        f"{name}, real rows resampled",
+        [task.scores(train.sample(frac=1, replace=True, random_state=0))],
+    )
     shuffled = train.apply(lambda values: rng.permutation(values.to_numpy()))
     show(f"{name}, real columns shuffled apart", [task.scores(shuffled)])
 
@@ -236,14 +239,18 @@ def diffprivlib(options):
     """Each model runs on one-hot categories, and on their codes, with numbers scaled to [0, 1]."""
     task = adult_task()
     names, sizes = task.train.columns[:-1], task.sizes[:-1]
-    low, high = np.array([task.bounds.get(n, (0, k - 1)) for n, k in zip(names, sizes, strict=True)]).T
+    low, high = np.array(
+        [task.bounds.get(n, (0, k - 1)) for n, k in zip(names, sizes, strict=True)]
+    ).T
     (X, y), (test, truth) = task.features(task.train), task.features(task.test)
 
     def encoded(X, one_hot):
         scaled = (X - low) / (high - low)
         return np.column_stack(
             [
-                np.eye(sizes[j])[X[:, j].astype(int)] if one_hot and n not in EDGES else scaled[:, j]
+                np.eye(sizes[j])[X[:, j].astype(int)]
+                if one_hot and n not in EDGES
+                else scaled[:, j]
                 for j, n in enumerate(names)
             ]
         )
@@ -259,7 +266,9 @@ def diffprivlib(options):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (adult, rows, wide, others, training, diffprivlib)}
     parts |= {"mst": dpmm, "aim": dpmm}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     parser.add_argument("part", choices=parts)
     parser.add_argument("--epsilon", type=float, nargs="+", default=[1.0])
     parser.add_argument("--seeds", type=int, default=5)

@@ -135,7 +135,7 @@ def synthesize(records: str, save_model: str | None, **given: Any) -> None:
     Example:
       privlearn synthesize people.csv --bounds age=0:100 --categories sex=F,M --epsilon 1 -o out.csv
     """
-    from privlearn import make_mechanism
+    from privlearn import Synthesizer
     from privlearn.io._paths import check_outputs
 
     declared = take(given, "bounds", "categories")
@@ -151,13 +151,13 @@ def synthesize(records: str, save_model: str | None, **given: Any) -> None:
     run = Run(records, given, [given["ledger"]])
     if given["ledger"] is not None:
         given["ledger"] = open_ledger(given["ledger"])
-    types = make_mechanism("synthesize", **declared).column_types()
+    types = Synthesizer(**declared).column_types() or {}
     file = run.source.records(list(types), types)
     given |= respelled(file, declared | take(given, "target"))
     given["marginals"] = [list(map(file.column, split(text))) for text in given["marginals"]]
     bounds = given.get("bounds", {})
     given["impossible"] = [_combination(text, bounds, file.column) for text in given["impossible"]]
-    synthesizer = make_mechanism("synthesize", **stated(given))
+    synthesizer = Synthesizer(**stated(given))
     run.release([synthesizer], file)
     notes = [f"Left out: {', '.join(file.omitted)}."] if file.omitted else []
     if save_model is not None:

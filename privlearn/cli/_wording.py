@@ -17,6 +17,7 @@ _MECHANISMS = {
     "GaussianMechanism": "gaussian",
     "LaplaceMechanism": "laplace",
     "RandomizedResponse": "randomized-response",
+    "Synthesizer": "synthesize",
     "TVPrivatizer": "tv",
     "Tabulator": "tabulate",
 }

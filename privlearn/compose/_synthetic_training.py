@@ -90,7 +90,9 @@ class SyntheticTraining(MetaEstimatorMixin, BaseEstimator):
         self._label = label
         self.synthesizer_ = synthesizer.fit(self._joined(frame, y))
         rows = Frame.of(synthesizer.sample())
-        features = rows.assemble([Column(name, source=k) for k, name in enumerate(rows.labels[:-1])])
+        features = rows.assemble(
+            [Column(name, source=k) for k, name in enumerate(rows.labels[:-1])]
+        )
         target = rows.column(len(frame.labels)).to_numpy()
         self.estimator_ = estimator.fit(features if frame.named else features.to_numpy(), target)
         return self
@@ -151,7 +153,9 @@ class SyntheticTraining(MetaEstimatorMixin, BaseEstimator):
     def _label_of(self, y: Any, frame: Frame) -> Hashable:
         """The name under which the synthesizer's settings know ``y``."""
         if y is None:
-            raise ParameterError("SyntheticTraining requires y to be passed, but the target y is None.")
+            raise ParameterError(
+                "SyntheticTraining requires y to be passed, but the target y is None."
+            )
         settings = self.synthesizer.bounds, self.synthesizer.categories
         declared = [key for given in settings if isinstance(given, Mapping) for key in given]
         name = getattr(y, "name", None)

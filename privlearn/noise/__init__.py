@@ -4,11 +4,13 @@ from privlearn._core.accounting.ledger import Ledger
 from privlearn.noise._calibration import gaussian_sigma
 from privlearn.noise._mechanisms import GaussianMechanism, LaplaceMechanism
 from privlearn.noise._randomized_response import RandomizedResponse
+from privlearn.noise._synthesizer import Synthesizer
 
 __all__ = [
     "GaussianMechanism",
     "LaplaceMechanism",
     "Ledger",
     "RandomizedResponse",
+    "Synthesizer",
     "gaussian_sigma",
 ]

@@ -225,8 +225,12 @@ class Synthesizer(CentralMechanism):
             details=(
                 Detail("Errors by column", comparison.columns),
                 Detail("The pairs with the largest errors", comparison.worst_pairs()),
-                Detail("The budget", spent.set_axis(["steps", "share"], axis=1), confidential=False),
-                Detail("Measured marginals", pd.DataFrame({"columns": measured}), confidential=False),
+                Detail(
+                    "The budget", spent.set_axis(["steps", "share"], axis=1), confidential=False
+                ),
+                Detail(
+                    "Measured marginals", pd.DataFrame({"columns": measured}), confidential=False
+                ),
             ),
             pictures=tuple(comparison.pictures()) if draws else (),
             protected=tuple(self.get_feature_names_out()),

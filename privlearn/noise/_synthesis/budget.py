@@ -51,7 +51,9 @@ class Accountant:
         """The standard deviation of the noise that ``share`` buys."""
         return 1 / (self.mu * math.sqrt(share))
 
-    def measure(self, counts: Ints, share: float, purpose: str, *columns: int, unit: int = 1) -> Floats:
+    def measure(
+        self, counts: Ints, share: float, purpose: str, *columns: int, unit: int = 1
+    ) -> Floats:
         """``counts / unit`` with noise. One row changes one of ``counts``, by at most ``unit``."""
         sigma = self.sigma(share)
         stream = self._spend(1 / Fraction(sigma), purpose, columns, counts)

@@ -123,7 +123,10 @@ class Comparison:
             shares = np.linspace(0, 1, 501)
             for k, (name, (before, after, dates)) in enumerate(shown):
                 ax = figure.add_subplot(height, 3, k + 1)
-                for label, values, color in (("Real", before, "#2166ac"), ("Synthetic", after, "#b2182b")):
+                for label, values, color in (
+                    ("Real", before, "#2166ac"),
+                    ("Synthetic", after, "#b2182b"),
+                ):
                     points = np.quantile(values, shares, method="nearest")
                     ax.plot(from_days(points) if dates else points, shares, color, label=label)
                 ax.set_title(f"{_plain(name)}: W1 = {w1_samples(before, after):.3g}", size=10)
@@ -140,7 +143,9 @@ def _total_variations(real: np.ndarray, synthetic: np.ndarray) -> Floats:
     marginals = Marginals.of(sizes, sets)
     gaps = marginals.count(real) / real.shape[1] - marginals.count(synthetic) / synthetic.shape[1]
     errors = np.empty((len(sizes), len(sizes)))
-    for columns, gap in zip(sets, np.add.reduceat(np.abs(gaps), marginals.starts[:-1]), strict=True):
+    for columns, gap in zip(
+        sets, np.add.reduceat(np.abs(gaps), marginals.starts[:-1]), strict=True
+    ):
         errors[columns[0], columns[-1]] = errors[columns[-1], columns[0]] = gap / 2
     return errors
 

@@ -98,7 +98,9 @@ def forbid(field: MarkovField, rules: Sequence[Rule], cell_of_bin: Sequence[Ints
     """Rule out each combination, given a cell of the same kind as each bin."""
     for rule in rules:
         columns = tuple(sorted(rule))
-        field.forbid(columns, reduce(np.logical_and.outer, [rule[j][cell_of_bin[j]] for j in columns]))
+        field.forbid(
+            columns, reduce(np.logical_and.outer, [rule[j][cell_of_bin[j]] for j in columns])
+        )
 
 
 def fit(problem: FitProblem, counter: Counter, accountant: Accountant) -> Fit:

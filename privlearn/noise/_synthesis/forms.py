@@ -44,7 +44,9 @@ class Storage:
     def of(cls, frame: Frame, position: int) -> Storage:
         """From the column's dtype alone."""
         if container_of(frame) in ("polars", "pyarrow"):
-            native = nw.from_native(frame.native, eager_only=True).schema[str(frame.labels[position])]
+            native = nw.from_native(frame.native, eager_only=True).schema[
+                str(frame.labels[position])
+            ]
             if isinstance(native, nw.Datetime):
                 return cls(f"datetime64[{native.time_unit}]", "masked", native.time_zone or "")
             name = type(native).__name__.lower()
@@ -83,7 +85,9 @@ class Storage:
         if self.zone:
             summer = np.zeros(len(days), bool)
             return moments.dt.tz_localize(self.zone, ambiguous=summer, nonexistent="shift_forward")
-        return moments.convert_dtypes(dtype_backend="pyarrow") if self.family == "arrow" else moments
+        return (
+            moments.convert_dtypes(dtype_backend="pyarrow") if self.family == "arrow" else moments
+        )
 
     def categories(self, declared: Sequence[Any], codes: Floats) -> pd.Series:
         """The dtype follows from the list, so it is the same whichever categories are drawn."""

@@ -121,7 +121,14 @@ class SyntheticModel:
         plain["steps"] = [Spending(str(a), tuple(b), float(c)) for a, b, c in plain["steps"]]
         labels = [_unspelled(column["name"]) for column in columns]
         storages = [Storage(*column["storage"]) for column in columns]
-        return cls(labels=labels, domains=domains, storages=storages, leaves=leaves, network=network, **plain)
+        return cls(
+            labels=labels,
+            domains=domains,
+            storages=storages,
+            leaves=leaves,
+            network=network,
+            **plain,
+        )
 
     def _check(self) -> None:
         """The compiled loops trust their arrays, so a file's are checked first."""

@@ -73,14 +73,20 @@ class FitPlan:
         target = None if given.target is None else frame.locate([given.target], "target")[0]
         keys = any(v.kind == "category" and v.domain is None for v in variables)
         key_delta, one = delta / 2 if keys else 0.0, np.ones(1)
-        (sigma,), cost = gaussian_scales(epsilon, delta - key_delta, "analytic", one, one, MOST_STEPS)
+        (sigma,), cost = gaussian_scales(
+            epsilon, delta - key_delta, "analytic", one, one, MOST_STEPS
+        )
         # With a delta of its own for categories, the fit is not Gaussian, and a ledger adds it up.
         cost = Cost(epsilon, delta) if keys else cost
         cost = replace(cost, neighbours="add_remove", noise=None if keys else "gaussian")
         strict, mu = given.unknown == "error", float(1 / sigma)
-        plan = cls(container_of(frame), variables, rules, named, target, strict, cost, mu, key_delta)
+        plan = cls(
+            container_of(frame), variables, rules, named, target, strict, cost, mu, key_delta
+        )
         if plan.rows_needed > (given.expected_rows or USUAL_ROWS):
-            fix = "" if given.expected_rows else " If there are as many, say so with expected_rows=."
+            fix = (
+                "" if given.expected_rows else " If there are as many, say so with expected_rows=."
+            )
             raise ParameterError(f"{plan._too_small()} No budget was spent.{fix}")
         return plan
 

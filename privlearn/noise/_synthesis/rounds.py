@@ -154,7 +154,9 @@ class Rounds:
             self.field.fit(self.rows.value, STEPS_A_ROUND)
             now = self.field.marginals()[marginals.sets[k]] * rows
             if np.abs(now - marginals.part(drawn, k) * scale).sum() < floor[k]:
-                self.share = min(self.share * ANNEAL, MOST_ROUND / self.width) # it taught little, so the rest need less noise
+                self.share = min(
+                    self.share * ANNEAL, MOST_ROUND / self.width
+                )  # it taught little, so the rest need less noise
 
     def _fits(self, marginals: Marginals, share: float) -> Callable[[int], bool]:
         """Whether the model has room for a marginal. The room grows as the budget is spent."""

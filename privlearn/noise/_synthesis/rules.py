@@ -40,7 +40,13 @@ def read_rules(
     frame: Frame, impossible: Any, variables: Sequence[Variable]
 ) -> tuple[list[Rule], list[Variable]]:
     """The rules, and the variables with a point at each end of a range that a rule names."""
-    given = [] if impossible is None else [impossible] if isinstance(impossible, Mapping) else impossible
+    given = (
+        []
+        if impossible is None
+        else [impossible]
+        if isinstance(impossible, Mapping)
+        else impossible
+    )
     if not _is_list(given) or not all(isinstance(rule, Mapping) and rule for rule in given):
         raise ParameterError(
             'impossible= must be a list of combinations, as [{"sex": "F", "role": "Husband"}].'
@@ -69,7 +75,9 @@ def read_rules(
     return rules, [_settled(variable, j, rules) for j, variable in enumerate(marked)]
 
 
-def check_room(variables: Sequence[Variable], rules: Sequence[Rule], named: Sequence[Columns]) -> None:
+def check_room(
+    variables: Sequence[Variable], rules: Sequence[Rule], named: Sequence[Columns]
+) -> None:
     """Refuse what would make the model too large, or leave no row possible, whatever the bins."""
     examples = [_examples(variable, j, rules) for j, variable in enumerate(variables)]
     most = []

@@ -61,13 +61,17 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
             "or a date, with bounds, or one of a list of categories. Give each column one of them."
         )
     rest = [j for j in range(len(labels)) if j not in ranges and j not in lists]
-    shared = [given is not None and not isinstance(given, Mapping) for given in (bounds, categories)]
+    shared = [
+        given is not None and not isinstance(given, Mapping) for given in (bounds, categories)
+    ]
     if all(shared):
         raise ParameterError(
             "bounds= and categories= cannot both be for every column. Name the columns of one."
         )
     if any(shared):
-        (ranges if shared[0] else lists).update(dict.fromkeys(rest, bounds if shared[0] else categories))
+        (ranges if shared[0] else lists).update(
+            dict.fromkeys(rest, bounds if shared[0] else categories)
+        )
     variables, undeclared = [], []
     for j, label in enumerate(labels):
         storage = Storage.of(frame, j)
@@ -81,7 +85,9 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
         elif not discover:
             undeclared.append(label)
         elif dtype.kind in "iufM":
-            variables.append(_ranged(label, "private-dates" if dtype.kind == "M" else "private", storage))
+            variables.append(
+                _ranged(label, "private-dates" if dtype.kind == "M" else "private", storage)
+            )
         else:
             variables.append(_listed(label, "private", storage))
     if undeclared:
@@ -89,7 +95,7 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
             f"Nothing is declared for {the_columns(undeclared)}. Give public bounds= for each "
             "number or date and categories= for the others, or leave the column out. They are not "
             "read from the data, where an extreme or rare value would give its owner away. To find "
-            "them privately, from a part of the budget, give them as \"private\"."
+            'them privately, from a part of the budget, give them as "private".'
         )
     return variables
 
@@ -125,7 +131,9 @@ def _ranged(label: Hashable, given: Any, storage: Storage) -> Variable:
     if isinstance(given, str) and given in ("private", "private-dates"):
         dates = dated or given == "private-dates"
     else:
-        ends = list(given) if isinstance(given, (tuple, list, np.ndarray)) and np.ndim(given) else []
+        ends = (
+            list(given) if isinstance(given, (tuple, list, np.ndarray)) and np.ndim(given) else []
+        )
         days = [as_days(end) for end in ends]
         dates = len(ends) == 2 and not np.isnan(days).any()
         if dated and not dates:
@@ -176,4 +184,6 @@ def _check_room(label: Hashable, span: Range, storage: Storage) -> None:
             "them, or widen the dtype."
         )
     if span.high - span.low < max(max(-span.low, span.high) * 1e-12, 1e-200):
-        raise ParameterError(f"The bounds for {label!r} are too close. Shift or rescale the column.")
+        raise ParameterError(
+            f"The bounds for {label!r} are too close. Shift or rescale the column."
+        )

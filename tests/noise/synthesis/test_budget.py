@@ -23,7 +23,9 @@ def shares(choose, size, draws=6000):
 def test_a_choice_has_the_law_of_the_exponential_mechanism(offset):
     scores, stream = np.array([0, 3, 7, 9, 9, 30]), Stream(b"law")
     seen, draws = shares(
-        lambda: exponential_choice(scores + offset, Fraction(1, 3), stream, lambda k: k not in (2, 5)),
+        lambda: exponential_choice(
+            scores + offset, Fraction(1, 3), stream, lambda k: k not in (2, 5)
+        ),
         6,
     )
     assert seen[2] == seen[5] == 0
@@ -35,7 +37,9 @@ def test_a_choice_has_the_law_of_the_exponential_mechanism(offset):
 def test_a_choice_costs_what_its_worst_neighbours_show():
     """Two scores that trade places move the odds most, and at even odds that shows most."""
     accountant = Accountant(0.8 * math.sqrt(4000), Stream(b"worst"))
-    seen, draws = shares(lambda: accountant.select(np.array([3, 0]), 3, 1 / 4000, lambda _: True), 2, 3999)
+    seen, draws = shares(
+        lambda: accountant.select(np.array([3, 0]), 3, 1 / 4000, lambda _: True), 2, 3999
+    )
     assert 2 * ndtri(seen[0] / draws) == pytest.approx(0.8, abs=0.1)
 
 

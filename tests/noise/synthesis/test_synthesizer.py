@@ -264,9 +264,13 @@ def test_a_damaged_file_is_refused(fitted, tmp_path, change, message):
 
 def test_the_report_measures_the_release_and_hides_that_from_the_public(fitted, people):
     rows = fitted.sample()
-    report = fitted.report(people.assign(status=people["status"].replace("single", "x")), release=rows)
+    report = fitted.report(
+        people.assign(status=people["status"].replace("single", "x")), release=rows
+    )
     errors = report.details[0].frame
-    assert errors.loc["age", "W1"] == pytest.approx(stats.wasserstein_distance(people["age"], rows["age"]))
+    assert errors.loc["age", "W1"] == pytest.approx(
+        stats.wasserstein_distance(people["age"], rows["age"])
+    )
     gap = abs(people["retired"].mean() - rows["retired"].mean())
     assert errors.loc["retired", "total variation"] == pytest.approx(gap)
     assert "outside its categories" in report.warnings[0]
