@@ -196,7 +196,7 @@ class Synthesizer(CentralMechanism):
         return -self.measure(X)["tv2"]
 
     def measure(self, X: Any) -> dict[str, float]:
-        """The mean errors against ``X``: ``tv1`` of columns, ``tv2`` of pairs, ``w1`` of numbers."""
+        """Mean errors against ``X``: ``tv1`` of columns, ``tv2`` of pairs, ``w1`` of numbers."""
         return self._compare(X).figures()
 
     def report(self, X: Any, *, release: Any = None) -> Report:

@@ -18,9 +18,8 @@ from privlearn._core.arrays import Floats, Ints, Mask
 
 MOST_CATEGORY_BINS, MOST_NUMBER_BINS = 100, 32
 # In standard deviations of the noise: the least bin, and a count that is surely not of nobody.
-LEAST_BIN, SURE = 2.0, 4.0
-LEVELS = 4
-BINS = 2.0
+LEAST_BIN, SURE = 3.5, 4.0
+LEVELS = 4  # of splitting
 
 # Counts that one row changes in one place by one, to the same with noise of a known deviation.
 Measure = Callable[[Ints], Floats]
@@ -60,6 +59,11 @@ class Binning:
         return weights
 
 
+def sums(groups: Ints, values: Floats) -> Floats:
+    """The sum of the ``values`` of each group."""
+    return np.bincount(groups, values).astype(np.float64)
+
+
 def project(noisy: Floats, total: float) -> Floats:
     """The nearest counts that are not negative and add up to ``total``, which is above 0."""
     if not np.isfinite(noisy).any():
@@ -89,7 +93,7 @@ def bin_categories(noisy: Floats, sigma: float, kinds: Ints) -> Binning:
     mass[n:] = np.maximum(mass[n:], 0) * noisy[-1] / max(np.maximum(mass[n:], 0).sum(), 1.0)
     bin_kinds = np.empty(of_cell.max() + 1, np.int64)
     bin_kinds[leaf_bins] = kinds[codes]
-    totals = np.bincount(of_cell, noisy), np.bincount(of_cell) * sigma**2
+    totals = sums(of_cell, noisy), sums(of_cell, np.full(n + 1, sigma**2))
     values, noise = codes.astype(float), np.full(len(codes), sigma**2)
     return Binning(of_cell, bin_kinds, *totals, leaf_bins, values, values, mass, noise)
 
@@ -120,7 +124,7 @@ def bin_numbers(
     leaf_kinds = np.empty(len(mass), np.int64)
     leaf_kinds[leaf] = kinds[:-1]
     order = np.argsort(low / 2 + high / 2)
-    most = int(np.clip(BINS * (rows / sigma) ** (1 / 3), 2, MOST_NUMBER_BINS))
+    most = int(np.clip(2 * (rows / sigma) ** (1 / 3), 2, MOST_NUMBER_BINS))
     bins = np.empty(len(mass), np.int64)
     trusted = np.where(live, np.maximum(mass, 0), 0)
     bins[order] = _merge(trusted[order], leaf_kinds[order], most, LEAST_BIN * sigma)
@@ -132,7 +136,7 @@ def bin_numbers(
         mass, noise = np.append(mass, noisy[-1]), np.append(noise, sigma**2)
     bin_kinds = np.empty(bins.max() + 1, np.int64)
     bin_kinds[bins] = leaf_kinds
-    totals = np.bincount(bins, mass), np.bincount(bins, noise)
+    totals = sums(bins, mass), sums(bins, noise)
     mass = np.where(live, mass, -np.inf)
     return Binning(of_cell, bin_kinds, *totals, bins, low, high, mass, noise)
 
@@ -191,11 +195,12 @@ def _leaves(
 
 
 def _first_cuts(points: Floats, pieces: int) -> Ints:
-    """Even intervals, or ones that widen away from zero if the range is about it, as amounts are."""
+    """Even intervals, or ones that widen away from zero if the bounds are those of an amount."""
     low, high = points[0], points[-1]
     edges = np.linspace(low, high, pieces + 1)
     if low <= high / 20 and high >= low / 20:
-        roots = np.linspace(*(np.sign([low, high]) * np.sqrt(np.abs([low, high]))), pieces + 1)
+        first, last = np.sign([low, high]) * np.sqrt(np.abs([low, high]))
+        roots = np.linspace(first, last, pieces + 1)
         edges = roots * np.abs(roots)
     return np.union1d([0], np.minimum(np.searchsorted(points, edges[1:-1]), len(points) - 1))
 

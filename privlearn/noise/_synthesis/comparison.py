@@ -64,13 +64,13 @@ class Comparison:
                 if counts[-1]:
                     warnings.append(
                         f"{name} {counted(counts[-1], 'value')} outside its categories, which the "
-                        "model replaces by listed ones. Missing values count unless they are listed."
+                        "model replaces by listed ones. Missing values count unless listed."
                     )
                 continue
             values = domain.read(real, at), domain.read(synthetic, j)
             before, after = (side[np.isfinite(side)] for side in values)
             shares = np.linspace(0, 1, _QUANTILES + 1)[1:-1]
-            cuts = np.unique(np.quantile(before, shares, method="lower")) if len(before) else []
+            cuts = np.unique(np.quantile(before, shares, method="lower")) if len(before) else before
             codes.append([np.where(np.isnan(x), 0, 1 + np.searchsorted(cuts, x)) for x in values])
             if len(before) and len(after):
                 numbers[labels[j]] = before, after, domain.dates

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +23,7 @@ from privlearn.noise._selection import key_threshold
 from privlearn.noise._synthesis.budget import Accountant
 from privlearn.noise._synthesis.counting import Passes
 from privlearn.noise._synthesis.domains import Choices, Range, read_values
-from privlearn.noise._synthesis.settings import Variable, has_whole_numbers, limits_of
+from privlearn.noise._synthesis.settings import Declaration, has_whole_numbers, limits_of
 
 MOST_SHARE, SHARE_A_COLUMN = 0.25, 0.05
 
@@ -34,14 +35,15 @@ _EDGES = {
 
 
 def discover(
-    variables: Sequence[Variable], passes: Passes, accountant: Accountant, delta: float
-) -> tuple[list[Variable], list[int]]:
+    variables: Sequence[Declaration], passes: Passes, accountant: Accountant, delta: float
+) -> tuple[list[Declaration], list[int]]:
     """The variables with every domain known, and the columns in which nothing stood out.
 
     With probability at most ``delta``, a category comes out that one row alone holds.
     """
     wanted = {j: variable.kind for j, variable in enumerate(variables) if variable.domain is None}
-    found, unclear = list(variables), []
+    found = list(variables)
+    unclear: list[int] = []
     if not wanted:
         return found, unclear
     share = min(MOST_SHARE / len(wanted), SHARE_A_COLUMN)
@@ -57,14 +59,14 @@ def discover(
         else:
             noisy = accountant.measure(counts, share, "bounds", j)
             passed = noisy > -sigma * ndtri(1e-3 / len(noisy))
-            buckets = np.flatnonzero(passed) if passed.any() else noisy.argmax(keepdims=True)
+            buckets = np.flatnonzero(passed) if passed.any() else np.argsort(noisy)[-1:]
             found[j] = _bounded(variables[j], _EDGES[wanted[j]][[buckets[0], buckets[-1] + 1]])
         if not passed.any():
             unclear.append(j)
     return found, unclear
 
 
-def _bounded(variable: Variable, ends: Floats) -> Variable:
+def _bounded(variable: Declaration, ends: Floats) -> Declaration:
     least, most = limits_of(variable.storage)
     low, high = np.clip(ends, least, most).tolist()
     if variable.whole or high <= low or (low == 0 and high == _POWERS[0]):
@@ -102,8 +104,8 @@ def _key(value: Any) -> tuple[str, Any]:
     if pd.api.types.is_scalar(value) and pd.isna(value):
         return "missing", None
     if isinstance(value, Real):
-        number = value.item() if isinstance(value, np.generic) else value
-        return "number", int(number) if abs(number) < 2**63 and number % 1 == 0 else number
+        real: Any = value
+        return "number", int(real) if abs(real) < math.inf and real % 1 == 0 else float(real)
     return "text", value.isoformat() if isinstance(value, date) else str(value)
 
 

@@ -17,12 +17,12 @@ from privlearn.noise._synthesis import binning
 from privlearn.noise._synthesis.binning import SURE, Binning
 from privlearn.noise._synthesis.budget import Accountant
 from privlearn.noise._synthesis.domains import Choices, Domain, Range
-from privlearn.noise._synthesis.network import Columns, MarkovField, Network, draw
+from privlearn.noise._synthesis.network import BayesianNetwork, Columns, MarkovField, draw
 from privlearn.noise._synthesis.rounds import Marginals, Rounds, RowCount
 
 COUNT_SHARE = 0.005
 MEAN_SHARE = 0.06
-HISTOGRAM = 0.12
+LEAST_HISTOGRAM_SHARE = 0.12
 _MEAN_UNIT = 1 << 10
 
 # For each column that a rule names, which of its cells the rule is about.
@@ -79,7 +79,7 @@ class Leaves:
 class Fit:
     """A function of noisy values alone. ``undeclared`` has the columns that surely hold such."""
 
-    network: Network
+    network: BayesianNetwork
     leaves: list[Leaves]
     rows: float
     undeclared: dict[int, float]
@@ -143,7 +143,7 @@ def fit(problem: FitProblem, counter: Counter, accountant: Accountant) -> Fit:
         field.observe((j,), binned.estimate, binned.variance)
     forbid(field, problem.rules, examples)
     means = _measure_means(domains, binnings, exact, accountant, rows.value)
-    bins = [binned.bin_of_cell.astype(np.int16) for binned in binnings]
+    bins = [binned.bin_of_cell for binned in binnings]
     count = partial(counter.marginals, domains, bins)
     Rounds(field, accountant, rows, count, problem.target).run(problem.named)
 
@@ -153,7 +153,7 @@ def fit(problem: FitProblem, counter: Counter, accountant: Accountant) -> Fit:
         weights = binned.weights(totals)
         if j in means:
             tilted = weights * means[j].tilt(weights * totals[binned.bin], binned.noise)
-            ratios = np.bincount(binned.bin, tilted)
+            ratios = binning.sums(binned.bin, tilted)
             field.tilt(j, ratios)
             weights = tilted / ratios[binned.bin]
         leaves.append(Leaves(binned.bin, binned.low, binned.high, weights, wholes[j]))
@@ -170,7 +170,7 @@ def _histogram_share(domains: Sequence[Domain], accountant: Accountant, rows: fl
     expected = len(domains) + 1.5 * numbers
     at_most = len(domains) + (binning.LEVELS + 0.5) * numbers
     enough = expected * (100 * accountant.sigma(1.0) / rows) ** 2  # for noise of 1% of the rows
-    wanted = np.clip(enough, max(HISTOGRAM, 1 / len(domains) ** 2), 0.35) / expected
+    wanted = np.clip(enough, max(LEAST_HISTOGRAM_SHARE, 1 / len(domains) ** 2), 0.35) / expected
     return float(min(wanted, 0.8 / at_most)) * accountant.left
 
 

@@ -135,7 +135,7 @@ def assemble(
 ) -> Any:
     """A new frame of ``columns``."""
     if container in ("polars", "pyarrow"):
-        backend = nw.Implementation.from_backend(container)
+        backend: Any = nw.Implementation(container)
         built = {
             str(label): _native(str(label), column, storage, backend).to_native()
             for label, column, storage in zip(labels, columns, storages, strict=True)

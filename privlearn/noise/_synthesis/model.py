@@ -21,7 +21,7 @@ from privlearn.noise._synthesis.budget import Spending
 from privlearn.noise._synthesis.domains import Choices, Domain, Range
 from privlearn.noise._synthesis.fitting import Leaves
 from privlearn.noise._synthesis.forms import CONTAINERS, Storage, assemble
-from privlearn.noise._synthesis.network import Network
+from privlearn.noise._synthesis.network import BayesianNetwork
 
 FORMAT, VERSION = "privlearn synthesizer", 1
 
@@ -35,7 +35,7 @@ class SyntheticModel:
     domains: Sequence[Domain]
     storages: list[Storage]
     leaves: list[Leaves]
-    network: Network
+    network: BayesianNetwork
     rows: int
     epsilon: float
     delta: float
@@ -74,7 +74,7 @@ class SyntheticModel:
             raise FileFormatError(f"{path} is not a saved synthesizer, or is cut short.")
         if saved.get("version") != VERSION:
             raise FileFormatError(
-                f"{path} is not of version {VERSION}, which this privlearn reads. Upgrade privlearn."
+                f"{path} is not of version {VERSION}, the one known here. Upgrade privlearn."
             )
         try:
             model = cls._read(saved)
@@ -112,7 +112,7 @@ class SyntheticModel:
             bins, lows, highs, weights = np.array(column["leaves"], float).T
             whole = bool(column["whole"])
             leaves.append(Leaves(np.nan_to_num(bins).astype(np.int64), lows, highs, weights, whole))
-        network = Network(
+        network = BayesianNetwork(
             saved["order"],
             [tuple(column["parents"]) for column in columns],
             [np.array(column["table"], float) for column in columns],

@@ -19,7 +19,7 @@ _LOG_RANGE = 30.0
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class BayesianNetwork:
     """A Bayesian network: ``tables[j][row]`` is column j's distribution given ``parents[j]``."""
 
     order: list[int]
@@ -141,7 +141,7 @@ class MarkovField:
         parts = np.split(tree.marginals(self._theta()), tree.starts[1:-1])
         return dict(zip(self.factors, parts, strict=True))
 
-    def network(self) -> Network:
+    def network(self) -> BayesianNetwork:
         """The same distribution, in the form that is sampled and saved."""
         tree = self._built()
         tree.marginals(self._theta())
@@ -149,7 +149,7 @@ class MarkovField:
             column: tree.tables[start : start + cells].reshape(-1, size).copy()
             for column, (start, cells, size, _, _) in zip(tree.order, tree.nodes, strict=True)
         }
-        return Network(tree.order[::-1], tree.parents, [tables[j] for j in sorted(tables)])
+        return BayesianNetwork(tree.order[::-1], tree.parents, [tables[j] for j in sorted(tables)])
 
     def _theta(self) -> Floats:
         return np.concatenate([factor.theta for factor in self.factors.values()])

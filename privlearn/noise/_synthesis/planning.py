@@ -26,7 +26,7 @@ from privlearn.noise._synthesis.forms import container_of
 from privlearn.noise._synthesis.model import SyntheticModel
 from privlearn.noise._synthesis.network import Columns
 from privlearn.noise._synthesis.rules import check_room, read_marginals, read_rules
-from privlearn.noise._synthesis.settings import Variable, read_variables
+from privlearn.noise._synthesis.settings import Declaration, read_variables
 
 # A budget that needs more rows than this is refused, unless the user says that there are as many.
 USUAL_ROWS = 100_000
@@ -45,7 +45,7 @@ class FitPlan:
     """
 
     container: str
-    variables: list[Variable]
+    variables: list[Declaration]
     rules: list[fitting.Rule]
     named: list[Columns]
     target: int | None
@@ -100,7 +100,7 @@ class FitPlan:
         return int(float(f"{10 * math.sqrt(len(self.variables)) / self.mu:.2g}"))
 
     def run(self, chunks: Chunks, stream: Stream, seeded: bool) -> SyntheticModel:
-        """Fit the model. Once noise is drawn nothing is refused, as a refusal would cost nothing."""
+        """Fit the model. Nothing is refused once noise is drawn, as a refusal is not charged."""
         passes, labels = Passes(chunks, self.labels), self.labels
         if self.strict:
             self._refuse_undeclared(passes)
@@ -115,8 +115,8 @@ class FitPlan:
             cautions.append(f"The synthetic rows are mostly noise. {self._too_small()}")
         if unclear:
             cautions.append(
-                f"No value stood out from the noise in {the_columns([labels[j] for j in unclear])}, "
-                "so the synthetic values there mean nothing. Declare its bounds= or categories=."
+                f"No value stood out from the noise in {the_columns([labels[j] for j in unclear])}"
+                ", so the synthetic values there mean nothing. Declare its bounds= or categories=."
             )
         for j, count in fit.undeclared.items():
             if j not in unclear:
@@ -148,7 +148,7 @@ class FitPlan:
             )
 
 
-def _undeclared(variables: Sequence[Variable], frame: Frame) -> list[int]:
+def _undeclared(variables: Sequence[Declaration], frame: Frame) -> list[int]:
     return [
         int(np.count_nonzero(domain.encode(frame, j) == len(domain.declared)))
         if isinstance(domain := variable.domain, Choices)

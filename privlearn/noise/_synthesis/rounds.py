@@ -16,7 +16,7 @@ from privlearn.noise._synthesis.budget import Accountant
 from privlearn.noise._synthesis.kernels import Codes
 from privlearn.noise._synthesis.network import Columns, MarkovField
 
-CELLS_A_COLUMN = 25000  # of the model, in all
+CELLS_A_COLUMN, MOST_MODEL_CELLS = 25_000, 400_000
 MOST_TRIPLES = 3000
 MOST_COUNTED_CELLS = 6_000_000
 SELECTION_SHARE = 0.1
@@ -24,10 +24,9 @@ NAMED_SHARE = 0.25
 ROUNDS_A_COLUMN = 4
 DRAWN_ROWS = 30_000
 STEPS_A_ROUND, LAST_STEPS = 20, 100
-PENALTY = 0.8
-ANNEAL = 1.3
-MOST_ROUND = 1.0
-MOST_MODEL_CELLS = 400_000
+# A measurement leaves a mean error of 0.8 deviations in a cell, and the fit removes some of that.
+PENALTY = 0.68
+GROWTH = 1.3  # of a round's share, after one that taught little
 
 
 @dataclass(frozen=True, eq=False)
@@ -155,7 +154,7 @@ class Rounds:
             now = self.field.marginals()[marginals.sets[k]] * rows
             if np.abs(now - marginals.part(drawn, k) * scale).sum() < floor[k]:
                 self.share = min(
-                    self.share * ANNEAL, MOST_ROUND / self.width
+                    self.share * GROWTH, 1 / self.width
                 )  # it taught little, so the rest need less noise
 
     def _fits(self, marginals: Marginals, share: float) -> Callable[[int], bool]:

@@ -18,7 +18,7 @@ from privlearn.noise._synthesis import binning, kernels
 from privlearn.noise._synthesis.domains import Choices, Range
 from privlearn.noise._synthesis.fitting import Rule, forbid, kinds_of_cells
 from privlearn.noise._synthesis.network import Columns, MarkovField, graph
-from privlearn.noise._synthesis.settings import Variable
+from privlearn.noise._synthesis.settings import Declaration
 
 MOST_CELLS = 3_000_000
 MOST_NAMED = 500
@@ -37,8 +37,8 @@ def read_marginals(frame: Frame, marginals: Any) -> list[Columns]:
 
 
 def read_rules(
-    frame: Frame, impossible: Any, variables: Sequence[Variable]
-) -> tuple[list[Rule], list[Variable]]:
+    frame: Frame, impossible: Any, variables: Sequence[Declaration]
+) -> tuple[list[Rule], list[Declaration]]:
     """The rules, and the variables with a point at each end of a range that a rule names."""
     given = (
         []
@@ -76,7 +76,7 @@ def read_rules(
 
 
 def check_room(
-    variables: Sequence[Variable], rules: Sequence[Rule], named: Sequence[Columns]
+    variables: Sequence[Declaration], rules: Sequence[Rule], named: Sequence[Columns]
 ) -> None:
     """Refuse what would make the model too large, or leave no row possible, whatever the bins."""
     examples = [_examples(variable, j, rules) for j, variable in enumerate(variables)]
@@ -101,7 +101,7 @@ def check_room(
             )
 
 
-def _examples(variable: Variable, column: int, rules: Sequence[Rule]) -> Any:
+def _examples(variable: Declaration, column: int, rules: Sequence[Rule]) -> Any:
     """One cell of each kind that is sure to have a bin."""
     if variable.domain is None:
         return np.zeros(1, np.int64)
@@ -113,7 +113,7 @@ def _examples(variable: Variable, column: int, rules: Sequence[Rule]) -> Any:
     return np.flatnonzero(sure)[np.unique(kinds[sure], return_index=True)[1]]
 
 
-def _settled(variable: Variable, column: int, rules: Sequence[Rule]) -> Variable:
+def _settled(variable: Declaration, column: int, rules: Sequence[Rule]) -> Declaration:
     """A column is not taken for whole if a rule's range holds no whole number."""
     if variable.whole is None and any(column in rule for rule in rules):
         whole = _examples(replace(variable, whole=True), column, rules)
@@ -122,7 +122,7 @@ def _settled(variable: Variable, column: int, rules: Sequence[Rule]) -> Variable
     return variable
 
 
-def _condition(variable: Variable, given: Any) -> list[Any]:
+def _condition(variable: Declaration, given: Any) -> list[Any]:
     label, domain = variable.label, variable.domain
     if domain is None:
         raise ParameterError(

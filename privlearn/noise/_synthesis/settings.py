@@ -26,7 +26,7 @@ _EXACT = 2.0**53
 
 
 @dataclass(frozen=True)
-class Variable:
+class Declaration:
     """What is public about one column.
 
     Attributes
@@ -46,7 +46,7 @@ class Variable:
     missing: bool | None = None
 
 
-def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -> list[Variable]:
+def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -> list[Declaration]:
     """One variable for each column. No value is read."""
     labels = frame.labels
     if len(labels) > MOST_COLUMNS:
@@ -118,13 +118,13 @@ def _by_column(frame: Frame, name: str, given: Any) -> dict[int, Any]:
     return dict(zip(frame.locate(list(given), name), given.values(), strict=True))
 
 
-def _listed(label: Hashable, given: Any, storage: Storage) -> Variable:
+def _listed(label: Hashable, given: Any, storage: Storage) -> Declaration:
     if isinstance(given, str) and given == "private":
-        return Variable(label, "category", None, storage)
-    return Variable(label, "category", Choices(read_categories(given, label, fewest=1)), storage)
+        return Declaration(label, "category", None, storage)
+    return Declaration(label, "category", Choices(read_categories(given, label, fewest=1)), storage)
 
 
-def _ranged(label: Hashable, given: Any, storage: Storage) -> Variable:
+def _ranged(label: Hashable, given: Any, storage: Storage) -> Declaration:
     name = f"bounds for {label!r}"
     dated = storage.base == "date" or storage.base.startswith("datetime64")
     domain = None
@@ -149,6 +149,8 @@ def _ranged(label: Hashable, given: Any, storage: Storage) -> Variable:
             storage = replace(storage, base="date")
         elif not storage.base and not dates and not any(isinstance(e, Integral) for e in ends):
             storage = replace(storage, base="float64")
+    if dates and not storage.base:
+        storage = replace(storage, base="datetime64[us]")
     if dates and storage.base[:3] in ("int", "uin", "flo"):
         raise ParameterError(f"{name} are dates, but the column holds numbers. Give two numbers.")
     whole = True if storage.is_integer or storage.base == "date" else None
@@ -157,7 +159,7 @@ def _ranged(label: Hashable, given: Any, storage: Storage) -> Variable:
         if whole:
             raise ParameterError(f"The column {label!r} is whole, and its bounds leave no choice.")
         whole = False
-    return Variable(label, "date" if dates else "number", domain, storage, whole, missing)
+    return Declaration(label, "date" if dates else "number", domain, storage, whole, missing)
 
 
 def has_whole_numbers(span: Range) -> bool:

@@ -301,7 +301,8 @@ def test_dask_gives_the_same_model(fitted, people):
     dd = pytest.importorskip("dask.dataframe")
     from privlearn import dask
 
-    assert dask.fit(made(), dd.from_pandas(people, npartitions=3)).sample().equals(fitted.sample())
+    rows = dask.fit(made(), dd.from_pandas(people, npartitions=3)).sample()
+    assert rows.to_csv() == fitted.sample().to_csv()  # Dask has a text dtype of its own
 
 
 def test_a_wide_frame_takes_one_more_pass_and_finds_a_triple(monkeypatch):
