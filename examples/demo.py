@@ -20,6 +20,7 @@ from privlearn import (
     GaussianMechanism,
     LaplaceMechanism,
     Report,
+    Synthesizer,
     Tabulator,
     TVPrivatizer,
     release_with_report,
@@ -130,18 +131,29 @@ def protect_table_one(adult: pd.DataFrame) -> list[Report]:
     return [replace(result.report(), title="table-one.csv: cell suppression")]
 
 
+def synthesize(adult: pd.DataFrame) -> list[Report]:
+    heading("6. Synthesize rows (differential privacy, epsilon 1)")
+    bounds = BOUNDS | {"education-num": (1, 16), "capital-gain": (0, 99_999)}
+    categories = {"sex": ["Female", "Male"], "income": ["<=50K", ">50K"]}
+    data = adult[[*bounds, *categories]]
+    rows, report = publish("synthetic", Synthesizer(bounds=bounds, categories=categories), data)
+    means = {"real": data.groupby("income"), "synthetic": rows.groupby("income")}
+    print(pd.concat({name: by[list(bounds)].mean() for name, by in means.items()}).round(1))
+    return [report]
+
+
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     adult = load_adult()
     print(f"{len(adult):,} people. {adult.attrs['credit']}")
-    steps = (hide_sex, add_noise, choose_epsilon, protect_table, protect_table_one)
+    steps = (hide_sex, add_noise, choose_epsilon, protect_table, protect_table_one, synthesize)
     Report(
         "privlearn on Adult",
-        "Six separate releases. Each guarantee below holds for its release alone.",
+        "Seven separate releases. Each guarantee below holds for its release alone.",
         not_covered=("Publishing several of these together: they are about the same people.",),
         parts=tuple(report for step in steps for report in step(adult)),
     ).save(OUTPUT / "report.html")
-    print(f"\nThe six releases and report.html are in {OUTPUT}/")
+    print(f"\nThe seven releases and report.html are in {OUTPUT}/")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,10 @@ def test_the_files_of_the_demo_keep_their_promises(tmp_path, adult):
     for name in ("laplace", "gaussian"):
         assert (pd.read_csv(output / f"{name}.csv")["age"] != adult["age"]).all()
 
+    synthetic = pd.read_csv(output / "synthetic.csv")
+    ages = [frame.groupby("income")["age"].mean() for frame in (synthetic, adult)]
+    assert (ages[0] - ages[1]).abs().max() < 3  # the two groups are 7 years apart
+
     suppressed = pd.read_csv(output / "suppressed.csv", index_col=0)
     assert not suppressed.isin([1, 2, 3, 4]).any(axis=None)
     assert suppressed.isna().any(axis=None)
@@ -31,4 +35,4 @@ def test_the_files_of_the_demo_keep_their_promises(tmp_path, adult):
     for block in (one[1:3], one[3:8], one[8:]):  # one hidden cell would be N less the others
         assert not ((block == "x").sum() == 1).any()
     assert (one == "x").any(axis=None)
-    assert (output / "report.html").read_text(encoding="utf-8").count("<img") == 7
+    assert (output / "report.html").read_text(encoding="utf-8").count("<img") == 9

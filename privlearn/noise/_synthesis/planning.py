@@ -119,11 +119,13 @@ class FitPlan:
                 ", so the synthetic values there mean nothing. Declare its bounds= or categories=."
             )
         for j, count in fit.undeclared.items():
+            fix = "Check their spelling, and list a missing value if there are any."
+            if self.variables[j].domain is None:
+                fix = "The rest are too rare to find privately: declare them with categories=."
             if j not in unclear:
                 cautions.append(
                     f"About {min(count / fit.rows, 1):.0%} of the column {labels[j]!r} is outside "
-                    "its categories, by a noisy count, and comes out as listed ones. Check their "
-                    "spelling, and list a missing value if there are any."
+                    f"its categories, by a noisy count, and comes out as listed ones. {fix}"
                 )
         storages = [variable.storage for variable in variables]
         return SyntheticModel(
