@@ -15,7 +15,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import FeatureUnion, Pipeline
 
 from privlearn._core.report import Report
-from privlearn.compose._runner import Step
+from privlearn._core.runner import Step
 from privlearn.compose._training import PrivateTraining
 
 Exposure = list[frozenset[str]]  # for each column, the input columns that it may give away

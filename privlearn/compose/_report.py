@@ -17,10 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 from privlearn._core.accounting.transaction import transaction
 from privlearn._core.mechanism import tags_of
 from privlearn._core.report import EACH_PASS, Budget, Detail, Report
+from privlearn._core.runner import Step, final_model, rehearse, run
 from privlearn._core.validation import check_choice, counted
 from privlearn.compose import _upstream as upstream
 from privlearn.compose._lineage import exposed_columns
-from privlearn.compose._runner import Step, final_model, rehearse, run
 from privlearn.compose._training import RAW_AT_PREDICTION, PrivateTraining
 from privlearn.exceptions import ParameterError
 

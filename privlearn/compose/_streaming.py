@@ -19,7 +19,7 @@ from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Column, Frame
 from privlearn._core.mechanism import tags_of
 from privlearn._core.randomness import Ticket
-from privlearn.compose._runner import Step, chain, run, steps_of
+from privlearn._core.runner import Step, chain, run, steps_of
 from privlearn.exceptions import ParameterError
 
 T = TypeVar("T")

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from privlearn._core.frames import Column, Frame, the_columns
 from privlearn._core.registry import is_mechanism
 from privlearn._core.report import Report
+from privlearn._core.runner import TrainingOnly
 from privlearn.exceptions import DataError, ParameterError
 
 RAW_AT_PREDICTION = (
@@ -23,7 +24,7 @@ RAW_AT_PREDICTION = (
 )
 
 
-class PrivateTraining(MetaEstimatorMixin, TransformerMixin, BaseEstimator):
+class PrivateTraining(TrainingOnly, MetaEstimatorMixin, TransformerMixin, BaseEstimator):
     """Train on a release, predict from raw rows.
 
     ``fit_transform``, which a Pipeline calls while it is fitted, returns the mechanism's release.

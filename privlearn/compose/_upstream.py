@@ -15,8 +15,8 @@ from sklearn.impute import SimpleImputer
 
 from privlearn._core.mechanism import RowMechanism, tags_of
 from privlearn._core.report import Report
+from privlearn._core.runner import Step
 from privlearn.compose._lineage import COLUMNWISE
-from privlearn.compose._runner import Step
 from privlearn.compose._training import PrivateTraining
 
 _NAMES_WITHHELD = (

@@ -16,9 +16,9 @@ from sklearn.pipeline import make_pipeline
 
 from privlearn._core.mechanism import tags_of
 from privlearn._core.report import Report
+from privlearn._core.runner import Step, chain, run
 from privlearn._core.validation import counted
 from privlearn.compose._report import describe
-from privlearn.compose._runner import Step, chain, run
 from privlearn.compose._streaming import ChunkedRelease, finish, split_steps, start, without_target
 from privlearn.io._arrow import Sheet, to_sheet
 from privlearn.io._records import Piece, RecordFile

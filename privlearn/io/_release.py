@@ -13,8 +13,8 @@ from typing import Any
 from privlearn._core.accounting.transaction import transaction
 from privlearn._core.files import atomic_path
 from privlearn._core.mechanism import ledger_of, tags_of
+from privlearn._core.runner import holds_mechanisms, steps_of
 from privlearn._core.validation import check_choice
-from privlearn.compose._runner import holds_mechanisms, steps_of
 from privlearn.compose._streaming import can_stream
 from privlearn.exceptions import ParameterError
 from privlearn.io._job import Job

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from privlearn._core.runner import rehearse
 from privlearn._core.validation import listing
-from privlearn.compose._runner import rehearse
 from privlearn.exceptions import ParameterError
 
 

@@ -10,8 +10,8 @@ import pandas as pd
 
 from privlearn._core.arrays import Floats
 from privlearn._core.frames import Frame
+from privlearn._core.runner import rehearse
 from privlearn._core.validation import listing
-from privlearn.compose._runner import rehearse
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.metrics.wasserstein import w1_samples
 from privlearn.plotting._axes import BLUE, RED, Display, plain

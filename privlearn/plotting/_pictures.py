@@ -9,7 +9,7 @@ from contextlib import suppress
 from privlearn._core.frames import Frame
 from privlearn._core.mechanism import Mechanism, RowMechanism, tags_of
 from privlearn._core.report import Picture
-from privlearn.compose._runner import Step
+from privlearn._core.runner import Step
 from privlearn.exceptions import DataError
 from privlearn.plotting._axes import Display
 from privlearn.plotting._channel import ChannelDisplay

@@ -17,8 +17,8 @@ from privlearn import GaussianMechanism, pipeline_report, release_with_report
 from privlearn import dask as on_dask
 from privlearn._core.accounting.cost import log_gaussian_delta
 from privlearn._core.accounting.transaction import transaction
+from privlearn._core.runner import run
 from privlearn.base import Cost, Ledger, Noise, Stream
-from privlearn.compose._runner import run
 from privlearn.exceptions import BudgetExceededError, DataError, ParameterError
 from privlearn.io import RecordFile, release_file
 from tests import plugins

@@ -17,8 +17,13 @@ from privlearn._core.accounting.transaction import transaction
 from privlearn._core.frames import column_labels
 from privlearn._core.mechanism import Mechanism, require_payment, tags_of
 from privlearn._core.registry import is_mechanism
-from privlearn.compose._training import PrivateTraining
 from privlearn.exceptions import ParameterError
+
+
+class TrainingOnly:
+    """A step that sends rows through its ``mechanism_`` only while a pipeline is fitted."""
+
+    mechanism_: Any
 
 
 @dataclass(eq=False, repr=False)
@@ -56,7 +61,7 @@ class Step:
 
     @property
     def is_mechanism(self) -> bool:
-        return is_mechanism(self.estimator) and not isinstance(self.estimator, PrivateTraining)
+        return is_mechanism(self.estimator) and not isinstance(self.estimator, TrainingOnly)
 
     def walk(self) -> Iterator[Step]:
         """This step and every step inside it, in order."""
@@ -175,7 +180,7 @@ class _Runner:
             with transaction(rehearse=True):
                 _Runner(rehearsal=True)._branches(step)
             return output
-        if isinstance(estimator, PrivateTraining):
+        if isinstance(estimator, TrainingOnly):
             if self.training:
                 return self.descend(step, "mechanism", estimator.mechanism_, X)
         elif isinstance(estimator, Mechanism):
