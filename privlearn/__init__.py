@@ -19,7 +19,13 @@ if TYPE_CHECKING:
         release_with_report,
     )
     from privlearn.noise import GaussianMechanism, LaplaceMechanism, RandomizedResponse, Synthesizer
-    from privlearn.tables import CellPerturber, CellSuppressor, ControlledRounder, Tabulator
+    from privlearn.tables import (
+        CellPerturber,
+        CellSuppressor,
+        ControlledRounder,
+        Tabulator,
+        ThresholdRounder,
+    )
     from privlearn.tv import TVPrivatizer
 
 __version__ = version("privlearn")
@@ -37,6 +43,7 @@ __all__ = [
     "SyntheticTraining",
     "TVPrivatizer",
     "Tabulator",
+    "ThresholdRounder",
     "list_mechanisms",
     "make_mechanism",
     "pipeline_report",
@@ -49,7 +56,13 @@ _EXPORTS = {
     "_core.report": ("Report",),
     "compose": ("PrivateTraining", "SyntheticTraining", "pipeline_report", "release_with_report"),
     "noise": ("GaussianMechanism", "LaplaceMechanism", "RandomizedResponse", "Synthesizer"),
-    "tables": ("CellPerturber", "CellSuppressor", "ControlledRounder", "Tabulator"),
+    "tables": (
+        "CellPerturber",
+        "CellSuppressor",
+        "ControlledRounder",
+        "Tabulator",
+        "ThresholdRounder",
+    ),
     "tv": ("TVPrivatizer",),
 }
 _SUBMODULES = [module.name for module in iter_modules(__path__) if module.name[0] != "_"]

@@ -27,6 +27,15 @@ _protecting = _flags.together(
     _flags.outputs,
     _table_flags.reading,
 )
+_policy = _flags.together(
+    option("--policy", metavar="NAME", help="cms, nhs, opensafely, hesa or a plugin's."),
+    option(
+        "--secondary",
+        is_flag=True,
+        default=None,
+        help="With --policy, hide further cells until no small one can be narrowed.",
+    ),
+)
 _base = option("--base", type=POSITIVE, metavar="NUMBER", help="[default: 5]")
 
 
@@ -43,6 +52,7 @@ _base = option("--base", type=POSITIVE, metavar="NUMBER", help="[default: 5]")
     metavar="TEXT",
     help="With a --marker such as '<5', the text of the hidden cells of which that is not true.",
 )
+@_policy
 @_protecting
 def suppress(table: str, **given: Any) -> None:
     """Hide the sensitive cells of TABLE, and the cheapest set of others that keeps them hidden.
@@ -53,6 +63,7 @@ def suppress(table: str, **given: Any) -> None:
     \b
     Examples:
       privlearn suppress table.csv -o out.xlsx
+      privlearn suppress table.csv --policy nhs -o out.csv
       privlearn suppress people.csv --rows region --cols sex -o out.csv
     """
     _protect("suppress", table, given)
@@ -69,6 +80,7 @@ def suppress(table: str, **given: Any) -> None:
     help="Keep multiples of the base as they are.  [default: where possible]",
 )
 @_flags.seed
+@_policy
 @_protecting
 def round_command(table: str, **given: Any) -> None:
     """Round every cell and total of TABLE to a multiple of the base, so that it still adds up.
@@ -104,7 +116,12 @@ def perturb(table: str, **given: Any) -> None:
 
 def _protect(name: str, path: str, given: dict[str, Any]) -> None:
     from privlearn import make_mechanism
+    from privlearn.tables import make_policy
 
+    policy = given.pop("policy", None)
+    if policy is None and given.get("secondary"):
+        raise click.UsageError("--secondary goes with --policy.")
     run = Run(path, given, _table_flags.files(given))
     data, steps = _table_flags.read(run.source, given)
-    run.release([*steps, make_mechanism(name, **stated(given))], data)
+    make = make_mechanism if policy is None else make_policy
+    run.release([*steps, make(policy or name, **stated(given))], data)

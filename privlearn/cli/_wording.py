@@ -20,6 +20,7 @@ _MECHANISMS = {
     "Synthesizer": "synthesize",
     "TVPrivatizer": "tv",
     "Tabulator": "tabulate",
+    "ThresholdRounder": "threshold",
 }
 _RULES = {
     "Dominance": "dominance",

@@ -16,6 +16,7 @@ from privlearn.tables._files import (
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._perturber import CellPerturber
+from privlearn.tables._policies import list_policies, make_policy, register_policy
 from privlearn.tables._rounder import ControlledRounder
 from privlearn.tables._rounding_result import PerturbationResult, RoundingResult
 from privlearn.tables._rules import (
@@ -31,6 +32,8 @@ from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._suppressor import CellSuppressor
 from privlearn.tables._table import Table
 from privlearn.tables._tabulator import Tabulator
+from privlearn.tables._threshold import ThresholdRounder
+from privlearn.tables._threshold_result import ThresholdResult
 
 __all__ = [
     "Audit",
@@ -48,10 +51,14 @@ __all__ = [
     "SuppressionResult",
     "Table",
     "Tabulator",
+    "ThresholdResult",
+    "ThresholdRounder",
     "ZeroRule",
     "audit",
     "compare",
+    "list_policies",
     "list_rules",
+    "make_policy",
     "make_rule",
     "read_apriori",
     "read_argus_microdata",
@@ -59,6 +66,7 @@ __all__ = [
     "read_hrc",
     "read_jj",
     "read_suppressed",
+    "register_policy",
     "register_rule",
     "write_jj",
 ]

@@ -28,7 +28,7 @@ from privlearn.tables._table import Table, as_table
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class TableResult(ABC):
-    """A protected table. Only ``published`` is safe to publish.
+    """A protected table. Only ``published``, ``legend`` and ``notes`` are safe to publish.
 
     Attributes
     ----------
@@ -58,6 +58,29 @@ class TableResult(ABC):
     def published(self) -> Any:
         """The release, in the layout of the original."""
         return self._publish(None)
+
+    @property
+    def figures(self) -> Floats:
+        """The number that is published for each cell, or NaN where there is none."""
+        lower, upper = self._stated()
+        return np.where((lower == upper) & ~self.table.remainders, lower, np.nan)
+
+    @property
+    def legend(self) -> dict[str, str]:
+        """``{marker: meaning}`` for the markers in the release. "" stands for a blank."""
+        lower, upper = (side[self.table.shown] for side in self._stated())
+        blank, markers = np.isinf(lower) & np.isinf(upper), self._markers() or [""]
+        legend = {}
+        if len(markers) > 1 and ((lower < upper) & ~blank).any():
+            legend[markers[0]] = "Hidden for confidentiality: the figure is in this range."
+        if blank.any():
+            legend[markers[-1]] = "Hidden for confidentiality."
+        return legend
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on the method, which may be published with the table."""
+        return ("Figures may be hidden or changed for confidentiality.",)
 
     def summary(self) -> str:
         """How the input was read, the rules, and how many cells are primary and secondary.

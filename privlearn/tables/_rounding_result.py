@@ -50,6 +50,15 @@ class _ChangedTable(TableResult):
             return 0.0
         return self.cost / self.lower_bound - 1 if self.lower_bound else np.inf
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on the method, which may be published with the table."""
+        how = "rounded to a multiple of" if hasattr(self, "max_step") else "changed by at most"
+        return (
+            f"For confidentiality, each figure is {how} {self.base:g}.",
+            "The table still adds up. A zero need not be a true zero.",
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """Every cell with its true and its released value. It is confidential."""
         table = self.table

@@ -83,6 +83,16 @@ class SuppressionResult(TableResult):
     def suppressed(self) -> Mask:
         return self.lower < self.upper
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on the method, which may be published with the table."""
+        how = "given as a range [least, most]" if self.method == "partial" else "hidden"
+        return (
+            f"Figures that could tell about an individual contributor are {how}.",
+            f"Further figures may be {how}, so that those cannot be worked out from the totals.",
+            "All other figures are exact.",
+        )
+
     def to_frame(self) -> pd.DataFrame:
         """Every cell with its true value, its status and the reason for it. It is confidential.
 
