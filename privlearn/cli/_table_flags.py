@@ -22,7 +22,9 @@ _tabulating = partial(option, section=_TABULATING)
 _rule = partial(option, section=_RULES)
 
 
-def _levels(text: str) -> tuple[Any, ...]:
+def _levels(text: str) -> tuple[Any, ...] | str:
+    if text == "exact":
+        return text
     parts = [part if part.endswith("%") else _flags.number(part) for part in text.split(":")]
     return tuple(parts * 2 if len(parts) == 1 else parts)
 
@@ -79,7 +81,8 @@ table = _flags.together(
         value=_levels,
         metavar="LOWER:UPPER",
         section=_RULES,
-        help="How far a sensitive cell must stay uncertain, such as 5:10 or 15%.",
+        help="How far a sensitive cell must stay uncertain, such as 5:10 or 15%. With "
+        "'exact', it only cannot be worked out.",
     ),
     names("--rows", "index", section=_TABULATING, help="The input is records: the row variables."),
     names("--cols", "columns", section=_TABULATING, help="The column variables."),

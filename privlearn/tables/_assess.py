@@ -11,7 +11,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.validation import check_choice
 from privlearn.exceptions import DataError, ParameterError
-from privlearn.tables._model.checks import protection_levels
+from privlearn.tables._model.checks import is_exact, protection_levels
 from privlearn.tables._model.knowledge import implied_floor
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._rules import (
@@ -94,8 +94,9 @@ def assess(
     for name, level in levels.items():
         levels[name] = np.where(by_hand, np.nan_to_num(getattr(table, name)), level)
     if protection is not None:
-        levels = protection_levels(protection, values)
-        if isinstance(protection[0] if isinstance(protection, (tuple, list)) else protection, str):
+        levels = protection_levels(protection, values, unit)
+        lowest = protection[0] if isinstance(protection, (tuple, list)) else protection
+        if isinstance(lowest, str) and not is_exact(protection):
             levels["lpl"] = np.minimum(levels["lpl"], room)
             levels["upl"] = np.where(values == 0, unit, levels["upl"])
     levels = {name: np.where(marked, level, getattr(table, name)) for name, level in levels.items()}

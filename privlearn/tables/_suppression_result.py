@@ -12,8 +12,11 @@ from scipy import sparse
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.report import Figure, Report
 from privlearn._core.validation import counted
+from privlearn.exceptions import ParameterError
+from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._auditing.findings import LIMITS
 from privlearn.tables._base import TableResult
+from privlearn.tables._model.checks import EXACT_WIDTH
 from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._rules import MinFrequency
 from privlearn.tables._table import Table
@@ -30,6 +33,10 @@ _SHOWN = (
 _COUNTS = (
     "Each count is taken to be that many contributors. If the cells are sums of a magnitude, or "
     "one contributor has several rows, use Tabulator with values or contributor."
+)
+_EXACT = (
+    "Exact protection only keeps the sums and bounds from fixing a sensitive cell. A reader may "
+    "still prove that it is small, or narrow it so far that one whole number is left."
 )
 _RANGED = (
     " A cell marked {!r} is known to be in that range. It can have any value there that the "
@@ -78,6 +85,7 @@ class SuppressionResult(TableResult):
     marker: str | None
     singletons: bool | str
     secondary_marker: str | None = None
+    _witnesses: sparse.csr_array | None = None
 
     @property
     def suppressed(self) -> Mask:
@@ -118,6 +126,28 @@ class SuppressionResult(TableResult):
         frame.attrs["privlearn.confidential"] = True
         return frame
 
+    def explain(self, cell: Any) -> pd.Index:
+        """The labels of the sensitive cells that depend on a secondary ``cell``. Confidential.
+
+        They are those that would lose their protection if ``cell`` were shown. There may be none,
+        if the pattern is not ``optimal``.
+        """
+        if self._witnesses is None:
+            raise ParameterError('Only method="complete" has secondary cells to explain.')
+        table = self.table
+        at = table.locate([cell])
+        if at.size != 1 or table.sensitive[at[0]] or not self.suppressed[at[0]]:
+            raise ParameterError(
+                f"{cell!r} is not one secondary cell. result.to_frame() gives each cell's status."
+            )
+        assert self.audit._verdict is not None
+        lower, upper = self.lower.copy(), self.upper.copy()
+        lower[at] = upper[at] = table.values[at]
+        # Only the cells whose witnesses change this one need a new proof.
+        untouched = np.flatnonzero(np.diff(self._witnesses[:, at].indptr) == 0)
+        problem, hints = self.audit._verdict.problem, self._witnesses[untouched]
+        return table.labels[~audit_bounds(problem, lower, upper, hints=hints).protected]
+
     def report(self) -> Report:
         table, hidden, partial = self.table, self.suppressed, self.method == "partial"
         shown, primary = table.shown, int(table.sensitive.sum())
@@ -143,6 +173,9 @@ class SuppressionResult(TableResult):
             limits.append(
                 "A cell's only contributor knows that cell, and may learn others from it."
             )
+        widest = np.fmax(np.fmax(table.lpl, table.upl), table.spl)[table.sensitive]
+        if (widest <= EXACT_WIDTH * table.unit).any():
+            limits.append(_EXACT)
         ranged = "" if self.secondary_marker is None else _RANGED.format(self.marker)
         names = [str(name) for name in table.labels.names if name is not None]
         return Report(
@@ -193,10 +226,15 @@ class SuppressionResult(TableResult):
 
     def _remarks(self) -> list[str]:
         table, remarks = self.table, []
-        if not self.optimal:
+        if self.timed_out:
             remarks.append(
                 "Time ran out before the release was proven cheapest, so another run may hide "
                 "other cells. Publish one release only: two can be combined."
+            )
+        elif not self.optimal:
+            remarks.append(
+                "The release is not proven cheapest, so other settings or versions may hide other "
+                "cells. Publish one release only: two can be combined."
             )
         ruled = any(reason.startswith("MinFrequency") for reason in set(table.reasons))
         if table.kind == "count" and not ruled:

@@ -13,7 +13,7 @@ import numpy as np
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import InfeasibleError, PrivacyWarning, TimeLimitError
+from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
 from privlearn.tables._assess import assess_as, weigh
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._auditing.findings import audit_release, bounds_of_pattern
@@ -25,6 +25,7 @@ from privlearn.tables._auditing.published.markers import (
 )
 from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, check_search_settings
+from privlearn.tables._model.checks import is_exact
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._problem import Problem
 from privlearn.tables._solvers import suppression
@@ -50,16 +51,18 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         magnitudes get ``PPercent(10)`` as well.
     sensitive : list of cell labels, optional
         Cells to protect, such as ``[("II", "C")]``, beside those that ``rules`` find.
-    protection : (lower, upper) or (lower, upper, sliding), optional
+    protection : (lower, upper), (lower, upper, sliding) or "exact", optional
         The levels of every sensitive cell, as distances or as percentages such as ``"15%"``. By
-        default each rule gives its own, and a cell named by hand gets 20%.
+        default each rule gives its own, and a cell named by hand gets 20%. "exact" is weaker and
+        cheaper: a sensitive cell cannot be worked out, but may be narrowed to almost any degree.
     method : {"complete", "partial"}, default="complete"
         Hide cells wholly, or publish intervals for them.
     cost : {"value", "count", "log"} or array, default="value"
         The loss from hiding a cell. A table's own weights stand in for "value". An array is in cell
         order, or has the crosstab's shape.
     time_limit : float or None, default=60
-        Seconds after which the best safe release so far is returned.
+        Seconds after which the best safe release so far is returned. It also sets how much counted
+        work the search may do, which as a rule ends it sooner; see ``result.timed_out``.
     bounds : (lower, upper) or percentage, optional
         What the public knows of every cell beforehand; see ``Table.with_bounds``.
     must_publish : list of cell labels, optional
@@ -148,6 +151,11 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
     def _prepare(self, table: Table) -> Table:
         check_choice("method", self.method, ("complete", "partial"))
         check_search_settings(self.singletons, self.progress, self.time_limit)
+        if self.method == "partial" and is_exact(self.protection):
+            raise ParameterError(
+                'An interval that only has some width gives its cell away. Use protection="exact" '
+                'with method="complete".'
+            )
         if self.grid is not None:
             check_number("grid", self.grid, above=0)
         check_own_markers(self.marker, self.secondary_marker)
@@ -183,7 +191,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         problem, found = self._search_with_margins(table, problem, deadline)
         if self.method == "partial":
             lower, upper, published_cost = found.lower, found.upper, found.published_cost
-            hints = ()
+            hints = None
         else:
             lower, upper = bounds_of_pattern(table.values, found.suppressed)
             published_cost, hints = found.cost, found.witnesses
@@ -193,7 +201,9 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             lower[marked], upper[marked] = span.bounds(is_whole(table.values))
             given = self.secondary_marker
             secondary_marker = SECONDARY_MARKER if given is None else given
-        audit = audit_release(table.labels, problem, lower, upper, hints=hints)
+        audit = audit_release(
+            table.labels, problem, lower, upper, hints=() if hints is None else hints
+        )
         audit._require_safe()
         result = SuppressionResult(
             table=table,
@@ -209,6 +219,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             marker=self.marker,
             secondary_marker=secondary_marker,
             singletons=self.singletons,
+            _witnesses=hints,
         )
         for message in result._cautions():
             warnings.warn(message, PrivacyWarning, stacklevel=6)

@@ -18,6 +18,7 @@ from privlearn.tables._problem import Attacker
 
 MAX_VALUE = 2.0**53
 MIN_VALUE = 1e-100
+EXACT_WIDTH = 1e-3
 
 
 def cell_values(values: Any) -> Floats:
@@ -105,8 +106,17 @@ def check_attributes(table: Any) -> None:
         _check_attacker(attacker, values)
 
 
-def protection_levels(protection: Any, values: Floats) -> dict[str, Any]:
-    """``lpl``, ``upl`` and ``spl`` from one level, (lower, upper) or (lower, upper, sliding)."""
+def is_exact(protection: Any) -> bool:
+    return isinstance(protection, str) and protection == "exact"
+
+
+def protection_levels(protection: Any, values: Floats, unit: float) -> dict[str, Any]:
+    """``lpl``, ``upl`` and ``spl`` from one level, (lower, upper) or (lower, upper, sliding).
+
+    "exact" is a sliding level far below the ``unit`` of the table's last decimal.
+    """
+    if is_exact(protection):
+        protection = (0, 0, EXACT_WIDTH * unit)
     if not isinstance(protection, (tuple, list)):
         protection = (protection, protection)
     if len(protection) not in (2, 3):

@@ -260,7 +260,7 @@ class BaseTable:
         if cost is not None:
             new["costs"] = distances("cost", cost, self.values[at])
         if protection is not None:
-            new |= checks.protection_levels(protection, self.values[at])
+            new |= checks.protection_levels(protection, self.values[at], self.unit)
         if bounds is not None:
             if not isinstance(bounds, (tuple, list)) or len(bounds) != 2:
                 raise ParameterError("bounds must be (lower, upper).")
@@ -301,7 +301,9 @@ class BaseTable:
         aimed = None if targets is None else self.locate(targets)
         if aimed is None and reach.any():
             aimed = np.setdiff1d(np.arange(len(self)), at[reach == 0])
-        levels = {} if protection is None else checks.protection_levels(protection, self.values)
+        levels = {}
+        if protection is not None:
+            levels = checks.protection_levels(protection, self.values, self.unit)
         known = (self.values[at] - reach, self.values[at] + reach)
         attacker = Attacker(at, *known, aimed, name=name, **levels)
         return self.replace(attackers=(*self.attackers, attacker))

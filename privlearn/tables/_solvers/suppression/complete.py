@@ -15,15 +15,16 @@ from privlearn.exceptions import TimeLimitError
 from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.incumbent import Incumbent
 from privlearn.tables._solvers.limit import WorkLimit, running
-from privlearn.tables._solvers.requirements import Requirements, as_rows, is_many_way
+from privlearn.tables._solvers.requirements import Requirements, is_many_way
 from privlearn.tables._solvers.suppression import turns
 from privlearn.tables._solvers.suppression.first import SafePattern, safe_pattern
+from privlearn.tables._solvers.suppression.lines import line_bound
 from privlearn.tables._solvers.suppression.patterns import GAP, cost_scale
 
 _SMALL_GAP = 0.02  # at which the search of a large table ends
 _MOST_FOR_TURNS = 15_000  # sensitive cells
 _MOST_FOR_TABLEAU = 150_000, 50_000, 20_000  # cells that may be hidden, sensitive cells, insiders
-_MOST_FOR_CUTS = 3_000  # requirements
+_MOST_FOR_CUTS = 1_000  # requirements
 _FEW_SENSITIVE = 0.1  # their share of the cells, below which they do little for each other
 
 
@@ -91,7 +92,6 @@ def suppress_complete(
     with running("Suppressing", Deadline(time_limit), progress) as limit:
         best = _Best(problem, limit)
         with contextlib.suppress(TimeLimitError):
-            limit.check()
             _search(best, work_limit)
     (hidden, witnesses), bound = best.result()
     return CompleteSuppression(
@@ -128,19 +128,31 @@ def _suits_turns(problem: Problem) -> bool:
 def _search(best: _Best, work: float) -> None:
     problem, limit = best.problem, best.limit
     if not _is_large(problem):
+        limit.check()
         small = _may_hide(problem) <= 10 * turns.SMALL
-        _take_turns(best, work, math.inf if small else max(work / 2, 5.0))
+        _take_turns(best, work, math.inf if small else max(work / 4, 3.0))
         if best.best is not None:
             return
-    best.offer(safe_pattern(problem, limit))
+        limit.check()
+    bound, cells = line_bound(problem)
+    best.offer(safe_pattern(problem, limit, free=None if is_many_way(problem) else cells))
+    best.raise_bound(bound)
     turns.leave_time_to_finish(limit)
     sizes = _may_hide(problem), problem.sensitive.sum(), len(problem.attackers)
     if best.cost <= best.bound * (1 + _SMALL_GAP) or np.greater(sizes, _MOST_FOR_TABLEAU).any():
         return
     if _suits_turns(problem):
         _take_turns(best, work, work)
-    else:
-        _use_tableau(best, work)
+        return
+    from privlearn.tables._solvers.suppression.tableau.driver import patterns
+
+    requirements, start = Requirements(problem), limit.work
+    for pattern in patterns(problem, requirements, limit, work):
+        best.offer(pattern)
+    if len(requirements) <= _MOST_FOR_CUTS and not best.proven:
+        assert best.best is not None
+        share = min(max((limit.work - start) / 4, 0.3), work / 8)
+        best.raise_bound(turns.bound(requirements, best.best.hidden, limit.allowing(share)))
 
 
 def _take_turns(best: _Best, work: float, work_to_start: float) -> None:
@@ -149,29 +161,3 @@ def _take_turns(best: _Best, work: float, work_to_start: float) -> None:
         best.first_seconds = min(best.first_seconds, outcome.first_seconds)
         best.offer(outcome.pattern)
         best.raise_bound(outcome.bound)
-
-
-def _use_tableau(best: _Best, work: float) -> None:
-    from privlearn.tables._solvers.suppression.tableau.search import TableauSearch
-
-    problem, limit, start = best.problem, best.limit, best.limit.work
-    requirements = Requirements(problem)
-    search = TableauSearch(requirements, limit.allowing(work))
-    with contextlib.suppress(TimeLimitError):
-        search.build()
-        search.improve(work / 3)
-    # Hypercubes meet whatever is left open, in the time that was kept back.
-    finish = limit.allowing(math.inf)
-    finish.reserve /= 3
-    witnesses = as_rows(search.best, problem.values.size)
-    if search.finished:
-        hidden = problem.sensitive.copy()
-        hidden[witnesses.indices] = True
-        best.offer(SafePattern(hidden, witnesses))
-    else:
-        free = search.pool.hidden[: problem.values.size]
-        best.offer(safe_pattern(problem, finish, free=free, known=witnesses))
-    if len(requirements) <= _MOST_FOR_CUTS:
-        assert best.best is not None
-        share = min(max((limit.work - start) / 4, 0.3), work / 8)
-        best.raise_bound(turns.bound(requirements, best.best.hidden, limit.allowing(share)))

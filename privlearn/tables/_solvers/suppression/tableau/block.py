@@ -143,7 +143,7 @@ class Block:
             self._tableau, columns, prices, self._steepness, self._sums, self._shares,
             low, high, goal, steps, self._scratch, self._change,
         )  # fmt: skip
-        self._limit.spend(1e-4 + OPERATION * work)
+        self._limit.spend(1.5e-4 + OPERATION * work)
         if not found:
             return None
         sizes = np.abs(self._change)

@@ -17,10 +17,10 @@ from privlearn.tables._solvers.suppression.tableau.span import Span
 _WHOLE = 2_300  # inner cells that one tableau can hold
 _FILL = 0.15  # the share of it that may be other than zero
 _FEW_STEPS, _MANY_STEPS = 100, 1_500  # of the simplex method
-_FREE_BELOW = 2.0  # the price up to which cells are taken as hidden, in a table that needs blocks
-_NEAR_BUDGET = 4.0  # for a requirement in a block that was chosen for another
+_FREE_BELOW = 6.0  # the price up to which cells are taken as hidden, in a table that needs blocks
+_NEAR_BUDGET = 12.0  # for a requirement in a block that was chosen for another
 # The most that a requirement may cost, its block's size and its steps of scouting, in each round.
-_ROUNDS = (math.inf, 400, 150), (math.inf, 680, 500)
+_ROUNDS = (math.inf, 500, 150), (math.inf, 680, 500)
 _PATIENCE = 15  # failures in a block
 _STALL = 0.003  # the share of the cost that a sweep must save
 
@@ -31,9 +31,9 @@ class TableauSearch:
     They meet every requirement if ``finished``. Prices are in units of the median weight.
     """
 
-    def __init__(self, requirements: Requirements, limit: WorkLimit) -> None:
+    def __init__(self, requirements: Requirements, span: Span, limit: WorkLimit) -> None:
         self._requirements, self._limit = requirements, limit
-        self.span = span = Span(requirements)
+        self.span = span
         self.pool = Pool(requirements, span.n_rows)
         self.best: list[Deviation] = self.pool.witnesses
         self._rng = np.random.default_rng(0)
@@ -171,8 +171,8 @@ class TableauSearch:
         if not (self._whole and self.finished):
             return
         self._limit.stop_after(min(work, self._limit.work_left))
-        self.best, least, poor_sweeps = list(pool.witnesses), self.cost(), 0
-        while poor_sweeps < 2:
+        self.best, least, before = list(pool.witnesses), self.cost(), math.inf
+        while least < before * (1 - _STALL):
             before = least
             pool.drop_spare(self._limit)
             self._limit.check()
@@ -185,7 +185,6 @@ class TableauSearch:
                     self._try_without(cell)
                     if (cost := self.cost()) < least:
                         self.best, least = pool.living(), cost
-            poor_sweeps = poor_sweeps + 1 if least > before * (1 - _STALL) else 0
 
     def _try_without(self, cell: int) -> None:
         """Replace the witnesses that move ``cell``, unless that costs more than it saves."""
