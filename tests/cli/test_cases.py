@@ -42,7 +42,10 @@ NOT_RECORDS = {
 MEASURES = {
     "measures": ("", {"mean_age": "drop", "total_cost": "drop"}),
     "percent-column": ("", {"% F": "drop"}),
-    "rate": ("--min-frequency 11", {"Population": "drop", "Rate per 100000": "drop"}),
+    "rate": (
+        "--min-frequency 11",
+        {"Population": "drop", "Rate per 100000": "drop", "Deaths": "part of Cases"},
+    ),
     "numerator": ("--min-frequency 11", {"Vaccinated": "part of Eligible"}),
     "year-column": ("", {"year": "label"}),
 }

@@ -24,7 +24,7 @@ def case(name):
     [
         ("measures", ["mean_age", "total_cost"]),
         ("percent-column", ["% F"]),
-        ("rate", ["Population", "Rate per 100000"]),
+        ("rate", ["Deaths", "Population", "Rate per 100000"]),
         ("numerator", ["Eligible"]),
         ("year-column", ["year"]),
     ],

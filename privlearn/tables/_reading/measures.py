@@ -23,6 +23,7 @@ from privlearn.exceptions import DataError
 from privlearn.tables._model.numbers import decimals_of
 from privlearn.tables._reading.cues import Cues
 from privlearn.tables._reading.figures import Figures
+from privlearn.tables._reading.numerators import OF_MEASURES, find_numerators
 from privlearn.tables._reading.roles import COUNT, declared_parts, with_role
 from privlearn.tables._reading.running import CALLED_RUNNING, find_running
 from privlearn.tables._reading.sheet import OpenSheet
@@ -69,7 +70,6 @@ _KEY = re.compile(
     r"(?:\w+[ _])?(?:year|yr|jahr|année|annee|año|ano|anno|jaar|rok|år|code|id)"
     r"|month|week|quarter|period|wave|rank|zip|fips"
 )
-_OF_MEASURES = re.compile(r"measures?|metrics?|stat(?:istic)?s?|indicators?|variables?|values?")
 _SCALES = (100.0, 1.0, 1e3, 1e4, 1e5, 1e6)
 _MOST_LINES, _MOST_CELLS = 24, 60  # the lines that are tried as ratios, and the cells of each
 
@@ -120,6 +120,10 @@ def find_measures(sheet: OpenSheet, values: Floats, *, magnitudes: bool = False)
         texts = [_text(label, " ").lower() for label in labels]
         suspects = dict(_by_figures(lines, side, magnitudes))
         called = _by_name(labels, texts, lines, side, magnitudes)
+        if not magnitudes:
+            suspects = (
+                dict.fromkeys(find_numerators(labels, texts, lines), "a numerator") | suspects
+            )
         suspects |= called
         settled = with_role(labels, sheet.roles, COUNT)
         settled[[k for pair in declared_parts(labels, sheet.roles) for k in pair]] = True
@@ -154,7 +158,7 @@ def _by_name(
     # In a row such as "Female, n (%)", the percentages have columns of their own, or are gone.
     percent = [k for k in percent if not re.search(r"\b(?:n|no\.?) ?\(%\)", texts[k])]
     derived = {what: matching(pattern) for what, pattern in _DERIVED.items()}
-    variable = all(name and not _OF_MEASURES.fullmatch(str(name).lower()) for name in labels.names)
+    variable = all(name and not OF_MEASURES.fullmatch(str(name).lower()) for name in labels.names)
     statistics = "a mean or another statistic"
     if side == "row" or variable:  # codes such as "SD" and "CI" are places there
         derived[statistics] = [k for k in derived[statistics] if len(texts[k]) > 3]
@@ -211,21 +215,9 @@ def _by_figures(lines: Floats, side: str, magnitudes: bool) -> Iterator[tuple[in
             distinct = np.unique(line[~np.isnan(line)])
             if (np.diff(distinct) == 1).all() or len(distinct) <= width / 3:
                 yield k, "a year"
-    yield from _numerators(lines)
     # If a = b / c then c = b / a too. The derived line usually stands last.
     ratios = list(_ratios(lines))
     yield from [pair for pair in ratios if pair[1] == "a percentage"][-1:] or ratios[-1:]
-
-
-def _numerators(lines: Floats) -> Iterator[tuple[int, str]]:
-    """Two categories that are often nearly equal also cross. A part never passes its whole."""
-    for k, whole in enumerate(lines):
-        gaps = whole - lines
-        near = ((gaps > 0) & (gaps**2 <= whole) & (whole >= 20)).sum(axis=1)
-        varied = np.array([len(np.unique(gap)) > 3 for gap in gaps[:, :200]])
-        for part in np.flatnonzero((near >= 15) & varied & ~(gaps < 0).any(axis=1)):
-            if k != part:
-                yield int(part), "a numerator"
 
 
 def _ratios(lines: Floats) -> Iterator[tuple[int, str]]:
