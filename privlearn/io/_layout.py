@@ -19,6 +19,7 @@ Label = tuple[str, ...]
 
 _MOST_LEVELS = 6
 _LIMIT = re.compile(r"[\[(<>≤≥].*\d.*")
+_SIZE = re.compile(r"[(\[]?\s*n\s*=\s*\d[\d,. \u00a0]*[)\]]?", re.IGNORECASE)
 _RECORDS_FIX = "If the rows are records, tabulate them; otherwise give label_columns=."
 
 
@@ -146,6 +147,8 @@ def _continues(head: list[Row], row: Row, n: int) -> bool:
     words = {cell for cell in cells if _is_word(cell)}
     unclear = len(set(labels)) < len(labels) or any(not any(label) for label in labels[1:-1])
     numbers = [cell for cell in cells if is_number(cell)]
+    if any(cells) and all(map(_SIZE.fullmatch, filter(None, cells))):
+        return True
     if any(map(is_flagged_value, cells)):
         return False
     if not numbers:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import InfeasibleError, TimeLimitError
+from privlearn.tables._problem import Problem
 from privlearn.tables._rounding_base import BaseRounder
 from privlearn.tables._rounding_result import PerturbationResult
 from privlearn.tables._solvers.limit import running
-from privlearn.tables._solvers.rounding.grid import perturbation_grid
+from privlearn.tables._solvers.rounding.grid import RoundingGrid, perturbation_grid
 from privlearn.tables._solvers.rounding.perturb import perturb
 from privlearn.tables._table import Table
 
@@ -31,7 +35,8 @@ class CellPerturber(BaseRounder[PerturbationResult]):
         As in ``CellSuppressor``. Without them, only the cells that ``sensitive`` or the table
         itself names are sensitive.
     time_limit : float or None, default=60
-        Seconds after which the best safe release so far is returned.
+        Seconds after which the best safe release so far is returned. It also sets the counted work
+        on which the search usually ends sooner; ``timed_out`` of the result says if it did not.
     sensitive, protection : optional
         Cells to protect and their levels, as in ``CellSuppressor``.
     cost : {"count", "value", "log"} or array, optional
@@ -107,8 +112,14 @@ class CellPerturber(BaseRounder[PerturbationResult]):
     def _solve(self, table: Table) -> PerturbationResult:
         deadline = Deadline(self.time_limit)
         problem = table.to_problem(singletons=self.singletons, hiding=False)
-        self._refuse_unfit_levels(table, problem, perturbation_grid)
-        grid = perturbation_grid(problem, float(self.base))
+
+        def make_grid(problem: Problem, base: float) -> RoundingGrid:
+            if table.is_sparse and table.kind == "count":  # a listed 1 may be released as 0
+                problem = replace(problem, lower=np.where(problem.lower <= 1, 0.0, problem.lower))
+            return perturbation_grid(problem, base)
+
+        self._refuse_unfit_levels(table, problem, make_grid)
+        grid = make_grid(problem, float(self.base))
         with running("Perturbing", deadline, self.progress) as clock:
             try:
                 z, bound = perturb(problem, grid, clock)
@@ -124,4 +135,4 @@ class CellPerturber(BaseRounder[PerturbationResult]):
                     "exist. Raise time_limit, or choose a larger base."
                 ) from None
             clock.show("auditing")
-            return PerturbationResult(**self._checked(table, problem, grid, z, bound, deadline))
+            return PerturbationResult(**self._checked(table, problem, grid, z, bound, clock))

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Hashable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from privlearn._core.arrays import Floats
+from privlearn._core.arrays import Floats, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.randomness import Ticket, check_seed
 from privlearn._core.validation import check_choice, check_integer
 from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
 from privlearn.tables._problem import Problem
+from privlearn.tables._reading.sizes import stated_in_labels
 from privlearn.tables._rounding_base import BaseRounder
 from privlearn.tables._rounding_result import RoundingResult
 from privlearn.tables._solvers.limit import WorkLimit, running
@@ -20,14 +22,25 @@ from privlearn.tables._solvers.network import find_network
 from privlearn.tables._solvers.rounding.clauses import sat_advice
 from privlearn.tables._solvers.rounding.flow import round_network
 from privlearn.tables._solvers.rounding.grid import RoundingGrid, rounding_grid
-from privlearn.tables._solvers.rounding.search import round_table
-from privlearn.tables._solvers.rounding.separation import RoundingSeparator
+from privlearn.tables._solvers.rounding.search import first_that_rounds, round_table
+from privlearn.tables._solvers.rounding.separation import RoundingSeparator, part_of
 from privlearn.tables._solvers.rounding.unbiased import draw_rounding
 from privlearn.tables._table import Table
 
-#: With "auto", the share of the time after which multiples may move if no rounding keeps them.
-_RESTRICTED_SHARE = 0.3
+#: The counted work, as a share of the time limit, after which a rounding is not improved further.
+_IMPROVING_SHARE = 0.65
+#: The share of the work after which a looser rule is tried, if there is no rounding by then.
+_STRICTER_SHARE = 0.3
 _WIDEST_STEP = 100
+_STEPS_TRIED = 12  # for the advice in an error
+
+
+class _Rule(NamedTuple):
+    """How far cells may move: see ``rounding_grid``."""
+
+    restricted: bool
+    step: int
+    free: Mask | None = None
 
 
 class ControlledRounder(BaseRounder[RoundingResult]):
@@ -48,9 +61,11 @@ class ControlledRounder(BaseRounder[RoundingResult]):
         Keep zeros and other multiples of the base as they are. Past two dimensions, or with
         protection levels, that may be impossible: "auto" then lets them move and warns.
     time_limit : float or None, default=60
-        Seconds after which the best safe rounding so far is returned.
+        Seconds after which the best safe rounding so far is returned. It also sets the counted work
+        on which the search usually ends sooner; ``timed_out`` of the result says if it did not.
     max_step : int, default=1
-        The most bases by which a cell may move. Some tables have no rounding at 1.
+        The most bases by which a cell may move. Some tables have no rounding at 1, and the error
+        then names a step that has one.
     unbiased : bool, default=False
         Draw a random rounding whose expected value is the true table, instead of the closest one.
         It is for one- and two-way tables with at most one hierarchy.
@@ -166,28 +181,23 @@ class ControlledRounder(BaseRounder[RoundingResult]):
 
     def _round(self, table: Table, deadline: Deadline) -> RoundingResult:
         problem = table.to_problem(singletons=self.singletons, hiding=False)
-        strictest = self.zero_restricted is not False
-        loosest = self.zero_restricted is True or self.unbiased
-        make_grid = partial(rounding_grid, zero_restricted=loosest, max_step=self.max_step)
+        rules = self._rules_to_try(table)
+        make_grid = partial(self._grid, rule=_Rule(rules[-1].restricted, rules[-1].step))
         self._refuse_unfit_levels(table, problem, make_grid, every_release=self.unbiased)
-        with running("Rounding", deadline, self.progress) as clock:
-            try:
-                if self.unbiased:
-                    restricted, (grid, z, bound) = True, self._draw(problem, clock)
-                else:
-                    restricted, grid, z, bound = self._search(problem, clock, strictest, loosest)
-            except TimeLimitError:
-                raise TimeLimitError(
-                    f"No rounding was found within {self.time_limit:g} s, though one may exist. "
-                    f"Raise time_limit, or {self._ways_forward(problem)}{sat_advice(problem)}"
-                ) from None
+        work = _IMPROVING_SHARE * deadline.seconds
+        with running("Rounding", deadline, self.progress, work) as clock:
+            if self.unbiased:
+                rule, (grid, z, bound) = rules[0], self._draw(problem, clock.allowing(math.inf))
+            else:
+                rule, grid, z, bound = self._search(problem, rules, clock)
             clock.show("auditing")
-            fields = self._checked(table, problem, grid, z, bound, deadline)
+            fields = self._checked(table, problem, grid, z, bound, clock)
         result = RoundingResult(
             **fields,
-            zero_restricted=restricted,
-            relaxed=strictest and not restricted,
-            max_step=int(self.max_step),
+            zero_restricted=rule.restricted,
+            relaxed=rules[0].restricted and not rule.restricted,
+            max_step=rule.step,
+            shown_only=rule.free is not None,
             unbiased=self.unbiased,
             seeded=self.unbiased and self.random_state is not None,
         )
@@ -195,30 +205,39 @@ class ControlledRounder(BaseRounder[RoundingResult]):
             warnings.warn(message, PrivacyWarning, stacklevel=6)
         return result
 
+    def _rules_to_try(self, table: Table) -> list[_Rule]:
+        """The strictest first. Beside a sum that may be chance, omitted totals may count twice."""
+        step = int(self.max_step)
+        if self.unbiased:
+            return [_Rule(True, step)]
+        choices = [True, False] if self.zero_restricted == "auto" else [bool(self.zero_restricted)]
+        frees: list[Mask | None] = [None]
+        if table.without_doubtful_sums() is not table:
+            unseen = ~(table.shown | stated_in_labels(table))
+            frees += [unseen] * bool(unseen.any())
+        return [_Rule(restricted, step, free) for restricted in choices for free in frees]
+
     def _search(
-        self, problem: Problem, clock: WorkLimit, strictest: bool, loosest: bool
-    ) -> tuple[bool, RoundingGrid, Floats, float]:
-        if strictest != loosest:
-            grid = self._grid(problem, restricted=True)
+        self, problem: Problem, rules: list[_Rule], clock: WorkLimit
+    ) -> tuple[_Rule, RoundingGrid, Floats, float]:
+        for rule in rules:
+            grid = self._grid(problem, self.base, rule)
+            first = clock.allowing(clock.deadline.seconds - clock.work)
+            first = first if rule is rules[-1] else part_of(first, _STRICTER_SHARE)
             try:
-                return (
-                    True,
-                    grid,
-                    *round_table(problem, grid, clock, clock.share(_RESTRICTED_SHARE)),
-                )
-            except (InfeasibleError, TimeLimitError):
-                clock.check()
-        grid = self._grid(problem, restricted=loosest)
-        try:
-            return loosest, grid, *round_table(problem, grid, clock, clock)
-        except InfeasibleError:
-            step = "one base" if self.max_step == 1 else f"{self.max_step} bases"
-            demands = ["adds up", *["keeps multiples in place"] * loosest]
-            demands += ["holds the protection levels"] * bool(problem.sensitive.any())
-            raise InfeasibleError(
-                f"No rounding exists that moves each cell by at most {step} of {self.base:g} and "
-                f"{' and '.join(demands)}. More time would not help: {self._ways_forward(problem)}"
-            ) from None
+                return rule, grid, *round_table(problem, grid, clock, first)
+            except (InfeasibleError, TimeLimitError) as error:
+                proven = isinstance(error, InfeasibleError)
+        ways = self._ways_forward(problem, rule, clock.deadline.seconds)
+        if not proven:
+            raise self._none_found(ways + sat_advice(problem))
+        step = "one base" if rule.step == 1 else f"{rule.step} bases"
+        demands = ["adds up", *["keeps multiples in place"] * rule.restricted]
+        demands += ["holds the protection levels"] * bool(problem.sensitive.any())
+        raise InfeasibleError(
+            f"No rounding exists that moves each cell by at most {step} of {self.base:g} and "
+            f"{' and '.join(demands)}. More time would not help: {ways}"
+        )
 
     def _draw(self, problem: Problem, clock: WorkLimit) -> tuple[RoundingGrid, Floats, float]:
         network = find_network(problem.matrix)
@@ -227,27 +246,48 @@ class ControlledRounder(BaseRounder[RoundingResult]):
                 "An unbiased rounding exists only for one- and two-way tables with at most one "
                 "hierarchy. Use unbiased=False for this table."
             )
-        grid = self._grid(problem, restricted=True)
+        grid = self._grid(problem, self.base, _Rule(True, 1))
         context = "ControlledRounder", self.base, problem.values, network.tail, network.head
-        z = draw_rounding(grid, network, Ticket.issue(self.random_state).stream(*context), clock)
-        if RoundingSeparator(problem, grid).cuts(z, clock):
+        stream = Ticket.issue(self.random_state).stream(*context)
+        try:
+            z = draw_rounding(grid, network, stream, clock)
+            broken = RoundingSeparator(problem, grid).cuts(z, clock)
+            closest = round_network(grid, network, clock)
+        except TimeLimitError:
+            raise self._none_found("use unbiased=False.") from None
+        if broken:
             raise InfeasibleError(
                 "This draw does not hold the protection levels, and drawing until one does would "
                 "not be unbiased. Use unbiased=False, or a larger base."
             )
-        closest = round_network(grid, network, clock)
         return grid, z, 0.0 if closest is None else closest[1]
 
-    def _grid(self, problem: Problem, *, restricted: bool) -> RoundingGrid:
+    def _grid(self, problem: Problem, base: float, rule: _Rule) -> RoundingGrid:
         return rounding_grid(
-            problem, float(self.base), zero_restricted=restricted, max_step=int(self.max_step)
+            problem,
+            float(base),
+            zero_restricted=rule.restricted,
+            max_step=rule.step,
+            free=rule.free,
         )
 
-    def _ways_forward(self, problem: Problem) -> str:
-        if self.unbiased:
-            return "use unbiased=False."
-        ways = ['let multiples move with zero_restricted="auto"'] * (self.zero_restricted is True)
-        ways.append(f"allow a wider step with max_step={self.max_step + 1}")
+    def _none_found(self, ways: str) -> TimeLimitError:
+        return TimeLimitError(
+            f"No rounding was found in the work that {self.time_limit or math.inf:g} s allow, "
+            f"though one may exist. Raise time_limit, or {ways}"
+        )
+
+    def _ways_forward(self, problem: Problem, failed: _Rule, seconds: float) -> str:
+        """Name looser settings under which a short search finds a rounding, or else a guess."""
+        steps = range(failed.step + (not failed.restricted), _WIDEST_STEP + 1)[:_STEPS_TRIED]
+        grids = (self._grid(problem, self.base, _Rule(False, s, failed.free)) for s in steps)
+        seconds = min(0.1 * seconds, 60) + 0.5
+        found = first_that_rounds(problem, grids, WorkLimit(Deadline(seconds), 0.7 * seconds))
+        step = failed.step + 1 if found is None else steps[found]
+        ways = ['let multiples move with zero_restricted="auto"'] * failed.restricted
+        ways += [f"allow a wider step with max_step={step}"] * (step > failed.step)
+        if found is not None:
+            ways = [f"{' and '.join(ways)} (a rounding was found that way)"]
         ways += ["choose a larger base"] * bool(problem.sensitive.any())
         return f"{', '.join(ways)}, or use CellPerturber."
 

@@ -10,13 +10,14 @@ import numpy as np
 
 from privlearn._core.arrays import Floats
 from privlearn._core.progress import Deadline
-from privlearn._core.validation import check_number
+from privlearn._core.validation import check_number, listing
 from privlearn.exceptions import AuditError, DataError, InfeasibleError, TimeLimitError
 from privlearn.tables._assess import assess_as, weigh
 from privlearn.tables._auditing.findings import audit_release
-from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, TableResult, check_search_settings
 from privlearn.tables._problem import Problem
+from privlearn.tables._reading.sizes import find_stated, restated, size_of
+from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.rounding.grid import RoundingGrid
 from privlearn.tables._solvers.rounding.levels import beyond_any_base, smallest_base, unfit
 from privlearn.tables._table import Table
@@ -43,16 +44,17 @@ class BaseRounder(TableMechanism[R]):
             "base", self.base, above=0, hint="Counts are usually rounded to base 3, 5 or 10."
         )
         check_search_settings(self.singletons, self.progress, self.time_limit)
-        if (stated := stated_in_labels(table)).any():
-            raise DataError(
-                f"A label gives the true value of {table.name_cells(stated)}, which the changed "
-                "figures would contradict and help to undo. Take 'n=' out of the labels, and show "
-                "those totals as a row or column."
-            )
+        _refuse_loose_sizes(table)
         table = assess_as(self, table, hiding=False)
         if self.cost is None:
             return table if table.weights is not None else weigh(table, "count")
         return weigh(table, self.cost)
+
+    def _note_columns(self, X: Any, table: Table) -> None:
+        """A size in a column's name is that of the release."""
+        if any(one.cell >= 0 and one.side == "columns" for one in find_stated(table)):
+            table = restated(table, self._result(X)._stated()[0])
+        super()._note_columns(X, table)
 
     def _refuse_unfit_levels(
         self,
@@ -94,10 +96,10 @@ class BaseRounder(TableMechanism[R]):
         grid: RoundingGrid,
         z: Floats,
         bound: float,
-        deadline: Deadline,
+        clock: WorkLimit,
     ) -> dict[str, Any]:
         """The fields that both results have, once the release has passed its checks."""
-        values = grid.values(z)
+        values, deadline = grid.values(z), clock.deadline
         (_check_rounded if grid.whole else _check_perturbed)(problem, grid, values)
         # The audit may use most of the margin by which a time limit can be passed.
         grace = Deadline(deadline.seconds * 1.08 + 0.5 - deadline.elapsed)
@@ -121,10 +123,26 @@ class BaseRounder(TableMechanism[R]):
             "cost": cost,
             "lower_bound": cost if optimal else float(bound),
             "optimal": optimal,
+            "timed_out": clock.timed_out,
             "audit": audit,
             "base": float(self.base),
             "singletons": self.singletons,
         }
+
+
+def _refuse_loose_sizes(table: Table) -> None:
+    """A count in a label is changed with the total that it gives, so it must give one."""
+    loose = [one.label for one in find_stated(table) if one.cell < 0]
+    for layout in table._layouts.values():
+        around = layout._around
+        others = [*around.index.delete(around.rows), *layout.index.names, *layout.columns.names]
+        loose += [label for label in others if size_of(str(label)) >= 0]
+    if loose and table.kind == "count":
+        raise DataError(
+            f"The size in {listing(loose[:1])} is no total of the row or column that it labels, so "
+            "it would stay exact beside the changed figures, and help to undo them. Take 'n=' out "
+            "of that label, or show the figure as a cell."
+        )
 
 
 def _check_rounded(problem: Problem, grid: RoundingGrid, values: Floats) -> None:

@@ -11,6 +11,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats
 from privlearn._core.report import SEED_CAVEAT, Figure, Report
 from privlearn.tables._base import TableResult
+from privlearn.tables._reading.sizes import restated
 
 _LIMITS = (
     "Protection is for this release only. Exact totals, percentages of the true values, another "
@@ -75,7 +76,9 @@ class _ChangedTable(TableResult):
 
     def _publish(self, backend: str | None) -> Any:
         nothing = np.zeros(len(self.table), dtype=bool)
-        return self.table.to_frame(self.values, hidden=nothing, backend=backend)
+        return restated(self.table, self.values).to_frame(
+            self.values, hidden=nothing, backend=backend
+        )
 
     def _report(
         self, title: str, promise: str, limits: list[str], warnings: list[str], loss: str
@@ -112,9 +115,12 @@ class _ChangedTable(TableResult):
 
     def _unproven(self) -> list[str]:
         unproven = (
-            "The release is not proven closest, so another run may give another. Publish one "
-            "release only: two can be combined."
+            "The release is not proven closest, and the clock stopped its search, so another run "
+            "may give another."
+            if self.timed_out
+            else "The release is not proven closest, so other settings may give another."
         )
+        unproven += " Publish one release only: two can be combined."
         return [] if self.optimal else [unproven]
 
 
@@ -138,11 +144,15 @@ class RoundingResult(_ChangedTable):
         ``cost / lower_bound - 1``.
     optimal : bool
         Whether ``cost`` is proven least.
+    timed_out : bool
+        Whether the clock stopped a part of the search, so that another run may differ.
     zero_restricted : bool
         Whether multiples of the base were held in place.
     relaxed : bool
         Whether ``zero_restricted="auto"`` had to let them move.
     max_step : int
+    shown_only : bool
+        Whether totals that the frame omits were let go further, to keep a sum that it shows.
     unbiased : bool
     audit : Audit
     """
@@ -152,13 +162,14 @@ class RoundingResult(_ChangedTable):
     max_step: int
     unbiased: bool
     seeded: bool
+    shown_only: bool = False
 
     def report(self) -> Report:
         step = "one base" if self.max_step == 1 else f"{self.max_step} bases"
         rule = f"less than {step}, so multiples stay" if self.zero_restricted else f"at most {step}"
         promise = (
             f"Every cell and total is a multiple of {self.base:g}, and the table adds up exactly. "
-            f"Each moved by {rule}."
+            f"Each {'that is shown ' * self.shown_only}moved by {rule}."
         )
         if self.zero_restricted and self.max_step > 1:
             promise = promise.replace(", so multiples stay", ", and multiples stay")
@@ -205,6 +216,8 @@ class PerturbationResult(_ChangedTable):
         ``cost / lower_bound - 1``.
     optimal : bool
         Whether ``cost`` is proven least.
+    timed_out : bool
+        Whether the clock stopped a part of the search, so that another run may differ.
     audit : Audit
     """
 

@@ -23,11 +23,11 @@ from privlearn.tables._auditing.published.markers import (
     check_own_markers,
     choose_bearers,
 )
-from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, check_search_settings
 from privlearn.tables._model.checks import is_exact
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._problem import Problem
+from privlearn.tables._reading.sizes import stated_in_labels
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._table import Table

@@ -18,12 +18,12 @@ from privlearn.tables._assess import assess, weigh
 from privlearn.tables._auditing.findings import Audit, audit_release
 from privlearn.tables._auditing.published.entries import Span, span_of
 from privlearn.tables._auditing.published.markers import check_markers, under_marker
-from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._base import TableMechanism, check_search_settings
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._model.numbers import decimals_of, tidy
 from privlearn.tables._problem import Problem
+from privlearn.tables._reading.sizes import stated_in_labels
 from privlearn.tables._rules import MinFrequency
 from privlearn.tables._solvers import suppression
 from privlearn.tables._solvers.threshold import nearest, rounded_from, summed_totals

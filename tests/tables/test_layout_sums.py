@@ -220,8 +220,13 @@ def test_a_hidden_last_row_is_no_heading():
     assert audit(CellSuppressor().transform(frame)).safe
 
 
-@pytest.mark.parametrize("first", [0, 1])
-def test_a_total_in_a_header_is_not_left_beside_rounded_figures(first):
-    frame = case("table-one")[first:].rename(columns={"Cases": "Cases (N=67)"})
-    with pytest.raises(DataError, match="Take 'n=' out"):
-        ControlledRounder().transform(frame)
+def test_rounding_gives_up_an_omitted_total_before_a_sum_that_is_shown():
+    rows = ["Aby", "Bry", "North", "Cro", "Dee", "South", "Cohort"]
+    figures = {"Cases": [12, 22, 34, 18, 5, 23, 57], "Controls": [0, 4, 4, 0, 3, 3, 7]}
+    result = ControlledRounder().protect(pd.DataFrame(figures, index=rows))
+    line = result.published.T
+    assert result.shown_only
+    assert (line.North + line.South == line.Cohort).all()
+    assert (line.Aby + line.Bry == line.North).all()
+    assert (line.Cro + line.Dee == line.South).all()
+    assert np.abs(result.published.to_numpy() - np.array([*figures.values()]).T).max() < 5

@@ -18,8 +18,10 @@ from privlearn.tables._model.layout import KIND, Layout, is_whole
 from privlearn.tables._model.numbers import decimals_of, tidy
 from privlearn.tables._model.table import BaseTable
 from privlearn.tables._reading.measures import refuse_measures
+from privlearn.tables._reading.numerators import assumed_categories
 from privlearn.tables._reading.roles import check_roles
 from privlearn.tables._reading.sheet import OpenSheet, labels_of, numbers_of, open_sheet
+from privlearn.tables._reading.sizes import with_size_row
 from privlearn.tables._reading.structure import find_structure, own_hierarchies
 
 
@@ -67,12 +69,17 @@ def _read_sheet(
     given = numbers_of(sheet.body)
     magnitudes = signed or (kind or sheet.attrs.get(KIND)) == "magnitude"
     refuse_measures(sheet, given, magnitudes=magnitudes)
+    index = sheet.layout.index
+    if margins_name is not False and not hierarchies and not magnitudes:
+        sheet, given = with_size_row(sheet, given)
     layout, inner = find_structure(sheet, given, margins_name, hierarchies)
     kind = kind or ("count" if is_whole(given) and not magnitudes else "magnitude")
     floating = any(dtype.kind == "f" for dtype in sheet.body.dtypes)
     told = f"The figures are taken to be {kind}s."
-    layout = replace(layout, floating=floating, reading=(*layout.reading, told))
-    return Crosstab(_all_cells(given, inner, layout), layout, kind)
+    assumed = assumed_categories(layout, given, sheet.roles) if kind == "count" else []
+    layout = replace(layout, floating=floating, reading=(*layout.reading, *assumed, told))
+    values = _all_cells(given, inner, layout)
+    return Crosstab(values, replace(layout, index=index, cells=layout.cells[-len(index) :]), kind)
 
 
 def _all_cells(given: Floats, inner: Any, layout: Layout) -> Floats:

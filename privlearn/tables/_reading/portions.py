@@ -37,8 +37,20 @@ def find_portions(
         loose[[sizes[0], *(part for portion in portions for part in portion.parts)]] = False
         alone = np.flatnonzero(loose)[:, None]
         inside = [Sum(int(sizes[0]), line) for line in alone if figures.within(line, sizes[0])]
-        portions += inside if forest.is_total[sizes[0]] or len(inside) == len(alone) else []
+        if inside and (forest.is_total[sizes[0]] or len(inside) == len(alone)):
+            portions += _side_by_side(inside, figures, cues)
     return portions
+
+
+def _side_by_side(portions: list[Sum], figures: Figures, cues: Cues) -> list[Sum]:
+    """Neighbours that fit into their whole together are one variable, with some values missing."""
+    lines, whole = np.concatenate([one.parts for one in portions]), portions[0].total
+    breaks = np.flatnonzero((np.diff(lines) > 1) | (np.diff(cues.block[lines]) != 0)) + 1
+    return [
+        Sum(whole, group)
+        for run in np.split(lines, breaks)
+        for group in ([run] if figures.within(run, whole) else np.split(run, len(run)))
+    ]
 
 
 def _passed_over(forest: Forest, cues: Cues) -> Ints:

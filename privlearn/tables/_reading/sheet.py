@@ -25,7 +25,8 @@ from privlearn.tables._reading.roles import COUNT, DROP, LABEL, check_roles, nam
 class OpenSheet:
     """A frame taken apart: its cells as they came, and a layout that has no cells yet.
 
-    ``blocks`` numbers the rows by the heading that they stand under.
+    ``blocks`` numbers the rows by the heading that they stand under. ``size_row`` is the row that
+    holds the sizes which the header states.
     """
 
     body: pd.DataFrame
@@ -34,6 +35,7 @@ class OpenSheet:
     roles: Mapping[Hashable, str] = field(default_factory=dict)
     blocks: Ints | None = None
     reading: tuple[str, ...] = ()
+    size_row: int | None = None
 
 
 def open_sheet(

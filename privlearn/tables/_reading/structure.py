@@ -57,6 +57,9 @@ def find_structure(
         figures = Figures(shown, telling[1 - k][plain[1 - k]])
         figures.zero[~plain[k]], figures.blank[~plain[k]] = False, True
         cues = Cues.of(labels[k], margins_name, None if k else sheet.blocks, rows=not k)
+        if not k and sheet.size_row is not None:
+            for cue in (cues.size, cues.total, cues.grand):
+                cue[sheet.size_row] = True
         forest = Forest(len(figures))
         labelled = [] if own_trees[k] else _as_sums(labels[k], totals[k], figures.zero | ~plain[k])
         crossed = labels[k].nlevels > 1 and totals[k].all(axis=1).any() and not cues.part.any()

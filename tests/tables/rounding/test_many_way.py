@@ -14,7 +14,7 @@ from privlearn.datasets import make_count_table, make_linked_tables, make_table
 from privlearn.exceptions import InfeasibleError, TimeLimitError
 from privlearn.tables import CellPerturber, ControlledRounder, MinFrequency, Table, read_jj
 from privlearn.tables._solvers.limit import WorkLimit
-from privlearn.tables._solvers.rounding import lattice, local_search, search
+from privlearn.tables._solvers.rounding import lattice, local_search, search, splitting
 from privlearn.tables._solvers.rounding.clauses import Clauses, sat_advice
 from privlearn.tables._solvers.rounding.grid import rounding_grid
 from privlearn.tables._solvers.rounding.levels import narrow
@@ -119,7 +119,7 @@ def search_alone(problem, grid, monkeypatch, rounds=2):
 def test_local_search_alone_comes_near_the_optimum(dense, monkeypatch, known):
     if not dense:
         monkeypatch.setattr(lattice, "MOST_DENSE_MOVES", 0)
-        monkeypatch.setattr(local_search, "MOST_DENSE_MOVES", 0)
+        monkeypatch.setattr(splitting, "MOST_DENSE_MOVES", 0)
     table = plain(make_table((4, 5, 5)))
     grid = grid_of(table, 5, restricted=False)
     incumbent = search_alone(table.to_problem(hiding=False), grid, monkeypatch, rounds=1)

@@ -19,7 +19,6 @@ from privlearn.tables._auditing.published.alone import AloneAuditor
 from privlearn.tables._auditing.published.entries import Entries, Span, read_cells
 from privlearn.tables._auditing.published.markers import check_markers, under_marker
 from privlearn.tables._auditing.published.ratios import in_cells
-from privlearn.tables._auditing.published.readback import stated_in_labels
 from privlearn.tables._auditing.published.release import (
     Disclosed,
     audit_with_ratios,
@@ -36,6 +35,7 @@ from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.crosstab import is_several
 from privlearn.tables._reading.sheet import open_sheet
+from privlearn.tables._reading.sizes import find_stated, restated, size_of, with_size
 from privlearn.tables._rules import as_rules, rule_name
 from privlearn.tables._table import Table, as_table
 
@@ -110,9 +110,15 @@ def audit(
         name: role for name, role in (roles or {}).items() if name in own or name not in shown
     }
     table = as_table(original, margins_name, hierarchies, its_roles or None)
+    table, sizes = _with_published_sizes(table, published, within)
     release = _read_beside(published, table, declared, roles or {}, within)
-    lower, upper, given = release.lower, release.upper, release.given
-    known = stated_in_labels(table)
+    lower, upper, given = release.lower.copy(), release.upper.copy(), release.given
+    known = np.zeros(len(table), dtype=bool)
+    for cell, size in sizes:
+        if within and abs(size - table.values[cell]) <= within:
+            lower[cell] = upper[cell] = size
+        else:
+            known[cell] = True
     if omitted_totals == "public" and not within:
         known |= ~given & _totals(table) & ~table.remainders
     if (empty_cells(table) & given & (lower < upper)).any():
@@ -140,6 +146,24 @@ def audit(
     reading = (*table.reading, *release.reading, *notes)
     hidden = found.hidden & ~table.remainders
     return replace(found, hidden=hidden, reading=reading, rules=tuple(map(rule_name, chosen)))
+
+
+def _with_published_sizes(
+    table: Table, published: Any, within: float
+) -> tuple[Table, list[tuple[int, float]]]:
+    """The table under the release's labels, and each cell that those state, with its figure."""
+    stated = [one for one in find_stated(table) if one.cell >= 0]
+    figures = table.values.copy()
+    for one in stated if within else ():
+        frame = by_key(published).get(one.key)
+        if not (hasattr(frame, "columns") or isinstance(frame, pd.Series)):
+            continue
+        labels = vars(open_sheet(frame, like=table._layouts[one.key]).layout)[one.side]
+        if len(labels) > one.lines[0] and labels.nlevels > one.level:
+            label = labels.get_level_values(one.level)[one.lines[0]]
+            if (size := size_of(label)) >= 0 and with_size(one.label, size) == label:
+                figures[one.cell] = size
+    return restated(table, figures), [(one.cell, figures[one.cell]) for one in stated]
 
 
 def _columns(data: Any) -> set[Hashable]:

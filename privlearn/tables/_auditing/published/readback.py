@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from privlearn._core.arrays import Ints, Mask
+from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import AuditError, DataError
 from privlearn.tables._auditing.findings import audit_release
 from privlearn.tables._auditing.published.entries import read_cells
@@ -19,10 +19,10 @@ from privlearn.tables._auditing.published.shares import (
     explain,
     is_share_name,
     read_share,
-    sizes_in_labels,
 )
 from privlearn.tables._model.layout import Layout, is_whole
-from privlearn.tables._reading.sheet import open_sheet
+from privlearn.tables._reading.sheet import OpenSheet, open_sheet
+from privlearn.tables._reading.sizes import find_stated, with_size
 from privlearn.tables._table import Table
 
 
@@ -37,11 +37,13 @@ def check_release(result: Any, published: Any) -> None:
     stated_lower, stated_upper = result._stated()
     lower, upper = verdict.lower.copy(), verdict.upper.copy()
     frames, whole = by_key(published), is_whole(table.values)
+    sheets = {}
     # A sparse frame has no row for a figure that was changed to 0.
     for key, layout in table._frames().items():
         if layout.sparse and len(frames[key]) != len(layout.cells):
             layout = layout.without((stated_lower == 0) & (stated_upper == 0))
-        body = open_sheet(frames[key], like=layout).body
+        sheets[key] = open_sheet(frames[key], like=layout)
+        body = sheets[key].body
         if body.shape[0] != layout.cells.shape[0] or body.shape[1] < layout.cells.shape[1]:
             raise AuditError("The release is not laid out like its table, and was withheld.")
         cells = layout.cells
@@ -50,7 +52,8 @@ def check_release(result: Any, published: Any) -> None:
         lower[cells[more]], upper[cells[more]] = read.lower[more], read.upper[more]
     if (lower != verdict.lower).any() or (upper != verdict.upper).any():
         audit_release(table.labels, verdict.problem, lower, upper)._require_safe()
-    given = stated_in_labels(table) & (lower < upper)
+    figures = np.where(stated_lower == stated_upper, stated_lower, np.nan)
+    given = _left_in_labels(table, sheets, figures) & (lower < upper)
     ratios = [ratios for layout in table._frames().values() for ratios in _ratios(table, layout)]
     if given.any() or ratios:
         lower, upper = np.where(given, table.values, [lower, upper])
@@ -63,20 +66,20 @@ def check_release(result: Any, published: Any) -> None:
             )
 
 
-def stated_in_labels(table: Table) -> Mask:
-    """The cells that a label gives, as "Treated (n=67)" gives its total."""
-    stated = np.zeros(len(table), dtype=bool)
-    terms = None
-    for layout in table._layouts.values():
-        for labels, lines in ((layout.index, layout.cells), (layout.columns, layout.cells.T)):
-            sizes = sizes_in_labels(labels)
-            for size in np.unique(sizes[~np.isnan(sizes)]):
-                terms = abs(table.matrix) if terms is None else terms
-                line = np.zeros(len(table))
-                line[lines[sizes == size]] = 1
-                near = (line > 0) | (~table.shown & (terms.T @ (terms @ line) > 0))
-                stated |= near & (table.values == size)
-    return stated
+def _left_in_labels(table: Table, sheets: dict[Any, OpenSheet], released: Floats) -> Mask:
+    """The cells whose true value a label gives, instead of the figure that is released."""
+    given = np.zeros(len(table), dtype=bool)
+    for one in find_stated(table):
+        if one.cell < 0:
+            continue
+        labels = vars(sheets[one.key].layout)[one.side]
+        labels = (labels if table._layouts[one.key].sparse else labels[one.lines]).tolist()
+        texts = [str(part) for own in labels for part in (own if type(own) is tuple else [own])]
+        wanted = (
+            with_size(one.label, released[one.cell]) if np.isfinite(released[one.cell]) else None
+        )
+        given[one.cell] |= wanted is None or not any(wanted in text for text in texts)
+    return given
 
 
 def _ratios(table: Table, layout: Layout) -> Iterator[Ratios]:

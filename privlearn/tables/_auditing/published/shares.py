@@ -13,14 +13,13 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word
 from privlearn.tables._auditing.published.entries import NUMBER, span_of
-from privlearn.tables._model.layout import levels_of
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
+from privlearn.tables._reading.sizes import size_of
 
 RATIO = "ratio"  # the role of a column that was found to be one by other means
 _NAME = re.compile(r"%|\u2030|\b(per ?cent\w*|pct|rates?|per|shares?|proportions?|ratios?)\b")
 _BAND = re.compile(r"\d\s*%|\b(n|no\.?) ?\(%\)")  # "Under 50%" and "Male, n (%)" hold counts
 _BOTH = re.compile(r"(\S.*?)\s*[(\[]\s*([<>]?\s*[\d.,]+\s*%?|[^\w\s]+%?|x%?)\s*[)\]]")
-_SIZE = re.compile(r"\bn\s*=\s*(\d{1,3}(?:[,. \u00a0]\d{3})+|\d+)", re.IGNORECASE)
 _FIGURE = re.compile(NUMBER)
 _SCALES = (100, 1, 1000, 10_000, 100_000, 1_000_000)
 _NEAREST = 16
@@ -103,17 +102,6 @@ def split_shares(
     return cells.set_axis(body.columns[list(kept)], axis=1), shares
 
 
-def sizes_in_labels(labels: pd.Index) -> Floats:
-    """The number after "n=" in each label, or NaN."""
-    sizes = np.full(len(labels), np.nan)
-    for names, at in levels_of(labels):
-        found = [isinstance(name, str) and "=" in name and _SIZE.search(name) for name in names]
-        if any(found):
-            own = np.array([float(re.sub(r"\D", "", m[1])) if m else np.nan for m in found])[at]
-            sizes = np.where(np.isnan(own), sizes, own)
-    return sizes
-
-
 def is_share_name(label: Hashable) -> bool:
     text = str(label).lower().replace("_", " ")
     return bool(_NAME.search(text)) and not _BAND.search(text)
@@ -150,7 +138,7 @@ def explain(share: Share, lower: Floats, upper: Floats) -> Ratios | None:
     sides = [np.where(known, side, np.nan).ravel() for side in (lower, upper)]
     rows = np.flatnonzero(~np.isnan(share.least))
     telling = ((share.least == share.most) & ~np.isin(share.least, (0, 1, 100)))[rows]
-    size = float(sizes_in_labels(pd.Index([str(share.name)]))[0])
+    size = size_of(str(share.name))
     # Shares are rounded to the nearest figure, or else cut off or nudged so that they add up.
     for reach, decimals in [(1, d) for d in share.decimals] + [(2, share.decimals[-1])]:
         steps = 2 * 10**decimals

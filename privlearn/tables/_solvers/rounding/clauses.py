@@ -25,6 +25,7 @@ _SHORT_SUM = 7  # literals, up to which every forbidden subset is listed
 _LONG_SUM = 48  # a longer one is left out, which keeps a proof valid
 _MOST_CLAUSES = 1_000_000
 _CONFLICTS_A_CALL = 5_000  # Ctrl-C is heard between calls
+_WORK_A_CLAUSE = 2e-6
 
 
 def sat_solver() -> Callable[[], Any] | None:
@@ -59,7 +60,7 @@ class Clauses:
             if lengths[row] > _LONG_SUM or self._n_clauses > _MOST_CLAUSES:
                 break
             limit.check()
-            literals, count = [], int(counts[row])
+            literals, count, before = [], int(counts[row]), self._n_clauses
             for term in range(matrix.indptr[row], matrix.indptr[row + 1]):
                 cell, factor = matrix.indices[term], int(matrix.data[term])
                 own = range(ends[cell] + 1, ends[cell + 1] + 1)
@@ -69,6 +70,7 @@ class Clauses:
                     self._add([[one, -next_one] for one, next_one in pairwise(own)])
                     ordered[cell] = True
             self._exactly(count, literals)
+            limit.count(_WORK_A_CLAUSE * (self._n_clauses - before))
 
     def solve(self, limit: WorkLimit, conflicts: int = 2**62) -> Floats | None:
         """Search on for at most so many conflicts. A ``z`` that is found may break long sums.
@@ -81,9 +83,13 @@ class Clauses:
         for left in range(conflicts, 0, -_CONFLICTS_A_CALL):
             if self._answered or limit.expired:
                 break
+            each = 2e-5 + 2e-9 * self._n_clauses
+            most = 1 + int(min(left - 1, _CONFLICTS_A_CALL - 1, limit.work_left / each))
             possible, model = self._solver.solve(
-                time_limit=min(limit.remaining, 1e6), confl_limit=min(left, _CONFLICTS_A_CALL)
+                time_limit=min(limit.remaining, 1e6), confl_limit=most
             )
+            if possible is None and not limit.expired:  # the solver does not tell its conflicts
+                limit.count(most * each)
             if possible is False:
                 raise InfeasibleError("No rounding exists.")
             if possible:

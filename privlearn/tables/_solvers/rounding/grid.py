@@ -55,6 +55,10 @@ class RoundingGrid:
         """The base in units of the table's last decimal, or 0 if it has none."""
         return round(self.base * self.scale)
 
+    @property
+    def empty(self) -> Mask:
+        return (self.origin == 0) & (self.truth == 0)
+
     def loss(self, z: Floats) -> float:
         """The weighted distance of ``z`` from the target, in the table's units."""
         distance = np.abs(z - self.target)
@@ -82,11 +86,12 @@ class RoundingGrid:
 
 
 def rounding_grid(
-    problem: Problem, base: float, *, zero_restricted: bool, max_step: int
+    problem: Problem, base: float, *, zero_restricted: bool, max_step: int, free: Mask | None = None
 ) -> RoundingGrid:
     """Each cell goes to a multiple of ``base`` at most ``max_step`` bases away.
 
-    Multiples stay if ``zero_restricted``, and so do those that must be published.
+    Multiples stay if ``zero_restricted``, and so do those that must be published. The ``free``
+    cells, which nobody sees, go as far as the others can take them.
     """
     if np.any(problem.matrix.data % 1):
         raise DataError(
@@ -101,11 +106,13 @@ def rounding_grid(
             "Choose a base that divides it, or use CellPerturber."
         )
     multiple = truth == 0
-    restricted = problem.must_publish | zero_restricted
+    free = np.zeros_like(multiple) if free is None else free & ~problem.must_publish
+    restricted = problem.must_publish | (zero_restricted & ~free)
+    step = np.where(free, max_step * free.size, max_step)
     stays = multiple & restricted
-    low, high = _within_bounds(problem, base, truth, truth - max_step, truth + max_step)
+    low, high = _within_bounds(problem, base, truth, truth - step, truth + step)
     # A restricted cell never moves by whole bases, so it is one last decimal nearer than that.
-    reach = max_step - restricted * (1 / round(base * scale) if scale else 0.0)
+    reach = step - restricted * (1 / round(base * scale) if scale else 0.0)
     empty = problem.must_publish & (problem.values == 0)
     exact = problem.matrix.astype(np.int64) @ origin.astype(np.int64)
     return RoundingGrid(

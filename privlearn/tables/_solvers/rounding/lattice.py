@@ -16,6 +16,7 @@ from privlearn.tables._solvers.rounding.grid import RoundingGrid
 MOST_DENSE_MOVES = 3_000
 _MOST_TERMS = 6_000_000
 _START = -1
+_WORK_A_TERM = 2.5e-7
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,19 +52,26 @@ def find_lattice(grid: RoundingGrid, limit: WorkLimit) -> Lattice | None:
     free, solved = grid.low < grid.high, None
     if free.sum() - grid.matrix.shape[0] <= MOST_DENSE_MOVES:
         solved = _eliminate(grid, free, limit)
-    if solved is None or (solved[1].shape[1] > MOST_DENSE_MOVES and not free.all()):
+    loose = free | ~grid.empty
+    if solved is None or (solved[1].shape[1] > MOST_DENSE_MOVES and np.any(loose & ~free)):
         # Moves that step around the fixed cells are long, and too skewed for conjugate gradients.
-        solved = _eliminate(grid, np.ones_like(free), limit)
+        solved = _eliminate(grid, loose, limit)
     if solved is None:
         return None
     start, moves = solved
     if moves.shape[1] <= MOST_DENSE_MOVES:
         moves = _shorten(moves, limit)
     marks = moves @ np.random.default_rng(0).integers(2**30, size=(moves.shape[1], 2))
+    first, group = equal_cells(marks, start, grid)
+    return Lattice(group, start[first], moves.tocsr()[first])
+
+
+def equal_cells(marks: Floats, start: Floats, grid: RoundingGrid) -> tuple[Ints, Ints]:
+    """One cell of each group, and each cell's group. ``marks`` are random sums of the moves."""
     _, first, group = np.unique(
         np.column_stack([marks, start, grid.target]), axis=0, return_index=True, return_inverse=True
     )
-    return Lattice(group.ravel(), start[first], moves.tocsr()[first])
+    return first, group.ravel()
 
 
 def _eliminate(
@@ -74,7 +82,8 @@ def _eliminate(
     order = np.lexsort((np.diff(matrix.indptr), abs(matrix) @ np.abs(grid.origin)))
     cells, coefficients = matrix.indices.tolist(), matrix.data.astype(np.int64).tolist()
     for equation in order.tolist():
-        limit.check()
+        limit.spend(basis.work)
+        basis.work = 0.0
         terms = slice(matrix.indptr[equation], matrix.indptr[equation + 1])
         basis.impose(cells[terms], coefficients[terms], int(grid.rhs[equation]))
         if basis.n_terms > _MOST_TERMS:
@@ -94,12 +103,13 @@ class _Basis:
         for move, amounts in self._moves.items():
             for cell, amount in amounts.items():
                 self._through[cell][move] = amount
-        self.n_terms = 0
+        self.n_terms, self.work = 0, _WORK_A_TERM * 4 * len(self._size)
 
     def impose(self, cells: list[int], coefficients: list[int], constant: int) -> None:
         """Combine the moves that change this sum until one is left, and spend that on the start."""
         effects = {_START: -constant}
         for cell, coefficient in zip(cells, coefficients, strict=True):
+            self.work += _WORK_A_TERM * (5 + len(self._through[cell]))
             for move, amount in self._through[cell].items():
                 effects[move] = effects.get(move, 0) + coefficient * amount
         excess = effects.pop(_START)
@@ -135,6 +145,7 @@ class _Basis:
     def _add(self, move: int, other: int, times: int) -> None:
         amounts = self._moves[move]
         self.n_terms -= len(amounts)
+        self.work += _WORK_A_TERM * (5 + len(self._moves[other]))
         for cell, amount in self._moves[other].items() if times else ():
             if total := amounts.get(cell, 0) + times * amount:
                 amounts[cell] = self._through[cell][move] = total
@@ -150,7 +161,7 @@ def _shorten(moves: sparse.csc_array, limit: WorkLimit) -> sparse.csc_array:
     shortened = True
     while shortened:
         shortened = False
-        limit.check()
+        limit.spend(5e-9 * products.size)
         for k, row in enumerate(products):
             while True:
                 gains = 2 * np.abs(row) - products.diagonal()
@@ -163,6 +174,7 @@ def _shorten(moves: sparse.csc_array, limit: WorkLimit) -> sparse.csc_array:
                 products[:, k] -= times * products[:, other]
                 recipe[k] -= times * recipe[other]
                 shortened = True
+                limit.count(1e-5 + 2e-8 * row.size)
     moves = sparse.csc_array(moves @ sparse.csc_array(recipe.T))
     moves.eliminate_zeros()
     return moves

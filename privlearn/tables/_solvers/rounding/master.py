@@ -15,6 +15,7 @@ from privlearn.tables._solvers.rounding.grid import RoundingGrid
 from privlearn.tables._solvers.rounding.separation import CutPool
 
 _INTERIOR_POINT_NONZEROS = 5_000
+_MOST_NODES = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,14 +78,19 @@ class RoundingMaster:
         )
 
     def solve(
-        self, limit: WorkLimit, start: Floats | None = None, latest: WorkLimit | None = None
+        self,
+        limit: WorkLimit,
+        start: Floats | None = None,
+        latest: WorkLimit | None = None,
+        nodes: float = math.inf,
     ) -> MasterSolution:
-        """Solve, from the release ``start`` if one is given.
+        """Solve, from the release ``start`` if one is given, and within so many ``nodes``.
 
         A solver that overruns ``limit`` is abandoned at ``latest``.
         """
         if start is not None:
             self._program.set_start(_parts(start)[self._used])
+        self._program.set_options(mip_max_nodes=int(min(nodes, _MOST_NODES)))
         solution = limit.attempt(self._program, latest)
         if solution.status is Status.INFEASIBLE:
             return MasterSolution(None, math.inf, finished=True)

@@ -22,6 +22,7 @@ from privlearn.tables._solvers.rounding.separation import RoundingSeparator
 # Once there is a safe release, branching goes on for some solves: fewer as the table grows.
 _MOST_EXTRA_SOLVES = 500
 _EXTRA_WORK = 50_000_000
+_EXTRA_SHARE = 0.2  # of the time limit, as counted work
 _FEW_STAYING = 4
 _MOST_PARTS = 100_000  # of a base, so that flows fit in 32 bits
 
@@ -49,6 +50,7 @@ def perturb(problem: Problem, grid: RoundingGrid, limit: WorkLimit) -> tuple[Flo
     )
     incumbent: Incumbent[Floats] = Incumbent(limit, 1e-9)
     spare = min(_MOST_EXTRA_SOLVES, _EXTRA_WORK // max(grid.matrix.nnz, 1) ** 2)
+    extra_work = _EXTRA_SHARE * limit.deadline.seconds
     branches = [(0.0, grid.low[cells], grid.high[cells])]
     try:
         while branches and (incumbent.best is None or spare > 0):
@@ -71,7 +73,8 @@ def perturb(problem: Problem, grid: RoundingGrid, limit: WorkLimit) -> tuple[Flo
                 master.add(cuts)
             else:
                 if incumbent.best is None:
-                    limit = limit.share(0.3)  # the rest is for the audit
+                    # The rest of the time is for the audit.
+                    limit = limit.within(limit.remaining / 2).allowing(extra_work)
                 incumbent.keep(z, bound)
                 branches.pop()
     except TimeLimitError:

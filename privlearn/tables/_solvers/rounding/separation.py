@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -245,8 +246,13 @@ class RoundingSeparator:
         return np.maximum(self._grid.reach + _SENSES * (z - self._grid.truth), 0)
 
 
+def part_of(limit: WorkLimit, share: float) -> WorkLimit:
+    """A share of the work, and a larger one of the time, so that the clock seldom comes first."""
+    return limit.within(limit.remaining * math.sqrt(share)).allowing(limit.work_left * share)
+
+
 class RoundingIncumbent(Incumbent[Floats]):
-    """Searches offer their roundings here. ``first`` is their time until one is accepted."""
+    """Searches offer their roundings here. ``first`` is their limit until one is accepted."""
 
     def __init__(
         self, problem: Problem, grid: RoundingGrid, limit: WorkLimit, first: WorkLimit
@@ -260,12 +266,14 @@ class RoundingIncumbent(Incumbent[Floats]):
         self._check_seconds = 0.0
 
     def allowance(self, share: float = 1.0) -> WorkLimit:
-        """Time for searching, up to ``share`` of all that is left.
+        """A ``share`` of the work that is left. Time is kept back for a check and the audit."""
+        limit = self._first if self.best is None else self.limit
+        return part_of(limit.within(self.clock(2).remaining), share)
 
-        Some is kept back, to check a rounding and to audit it.
-        """
-        seconds = share * (self.limit.remaining - 2 * self._check_seconds)
-        return (self._first if self.best is None else self.limit).within(seconds)
+    def clock(self, checks: int) -> WorkLimit:
+        """The time that is left but for so many checks, whatever work is done."""
+        limit = self.limit.allowing(math.inf)
+        return limit.within(limit.remaining - checks * self._check_seconds)
 
     def offer(self, z: Floats | None) -> CutPool | None:
         """Keep ``z`` if it is valid, closer and safe. If it is unsafe, return cuts it breaks."""
@@ -273,7 +281,7 @@ class RoundingIncumbent(Incumbent[Floats]):
             return None
         if broken := self.cuts.broken_by(z):
             return broken
-        limit = self.limit.within(self.limit.remaining - self._check_seconds)
+        limit = self.clock(1)
         if broken := self._separator.cuts(z, limit):
             self.cuts += broken
             return broken
