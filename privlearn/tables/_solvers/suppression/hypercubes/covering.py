@@ -15,9 +15,9 @@ from privlearn.exceptions import TimeLimitError
 from privlearn.tables._problem import Attackers, Problem
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.requirements import TOLERANCE, Deviation, UnprotectableError
-from privlearn.tables._solvers.suppression.hypercubes import search
-from privlearn.tables._solvers.suppression.hypercubes.lattice import Lattice, find_lattice
-from privlearn.tables._solvers.suppression.hypercubes.search import (
+from privlearn.tables._solvers.suppression.hypercubes import paths
+from privlearn.tables._solvers.suppression.hypercubes.lattice import CodeLattice, find_lattice
+from privlearn.tables._solvers.suppression.hypercubes.paths import (
     DOUBT,
     PRICE,
     SERVED,
@@ -27,7 +27,7 @@ from privlearn.tables._solvers.suppression.hypercubes.search import (
     Scratch,
 )
 from privlearn.tables._solvers.suppression.hypercubes.teams import (
-    Team,
+    Audience,
     demands_of,
     objectors,
     teams,
@@ -54,7 +54,7 @@ class Coverer:
         self._teams = [team for team in teams(problem, self._attackers) if team.levels.any()]
 
     @cached_property
-    def _lattice(self) -> Lattice | None:
+    def _lattice(self) -> CodeLattice | None:
         rows = sparse.csr_array(self._problem.matrix, dtype=np.float64, copy=True)
         rows.sum_duplicates()
         rows.eliminate_zeros()
@@ -102,7 +102,7 @@ class Coverer:
         if useful.size:
             parts = rows.indptr.astype(np.int64), rows.indices.astype(np.int64)
             batch = Batch(*parts, rows.data.astype(np.float64), parts[0])
-            search.credit_rows(demands, terms, batch, useful)
+            paths.credit_rows(demands, terms, batch, useful)
             self._limit.count(2 * _SECONDS_A_LOOKUP * rows.nnz)
         return useful
 
@@ -116,7 +116,7 @@ class Coverer:
         return wanted[np.lexsort((-levels, leaves))]
 
     def _serve(
-        self, team: Team, demands: Demands, terms: Floats, lost: list[int]
+        self, team: Audience, demands: Demands, terms: Floats, lost: list[int]
     ) -> Iterator[sparse.csr_array]:
         agenda, limit, n_cells = self._agenda(demands), self._limit, team.levels.shape[1]
         until = np.inf
@@ -125,7 +125,7 @@ class Coverer:
             if self._lattice is not None:
                 scratch, batch = self._memory
                 scratch.work[0] = batch.filled[0] = 0
-                done, stuck = search.meet_in_turn(
+                done, stuck = paths.meet_in_turn(
                     self._lattice, scratch, demands, terms, batch, agenda
                 )
                 agenda, starts = agenda[done:], batch.starts[: batch.filled[0] + 1]
@@ -155,7 +155,7 @@ class Coverer:
                 self._credit(demands, terms, rows)
 
     def _solve(
-        self, team: Team, demands: Demands, terms: Floats, requirement: int
+        self, team: Audience, demands: Demands, terms: Floats, requirement: int
     ) -> list[Deviation] | None:
         """Meet a requirement by linear programs, for one attacker after another."""
         cell, side = divmod(requirement, 2)

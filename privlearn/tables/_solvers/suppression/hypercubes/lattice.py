@@ -20,7 +20,7 @@ _MOST_ENTRIES = 400_000_000  # nodes times variables
 _MOST_DIRECT = 64  # slots for each cell, up to which a key is its own slot
 
 
-class Lattice(NamedTuple):
+class CodeLattice(NamedTuple):
     """Nodes with one code in each variable. The cells come first, then margins that are no cell.
 
     Attributes
@@ -61,23 +61,18 @@ class Lattice(NamedTuple):
     fingerprint: Floats
 
 
-def find_lattice(rows: sparse.csr_array, movable: Mask) -> Lattice | None:
+def find_lattice(rows: sparse.csr_array, movable: Mask) -> CodeLattice | None:
     """The lattice under the grand total, if there is one. ``rows`` has no stored zeros."""
     n_cells = rows.shape[1]
     totals, parts = _sums(rows)
     if not totals.size:
         return None
-    lowest, highest = np.full(n_cells, n_cells), np.full(n_cells, -1)
-    total_of_part = np.repeat(totals, np.diff(parts.indptr))
-    np.minimum.at(lowest, parts.indices, total_of_part)
-    np.maximum.at(highest, parts.indices, total_of_part)
-    del total_of_part
-    root = int(np.argmax(np.bincount(totals, minlength=n_cells) * (highest < 0)))
+    is_part = np.bincount(parts.indices, minlength=n_cells) > 0
+    root = int(np.argmax(np.bincount(totals, minlength=n_cells) * ~is_part))
     # A sum of the grand total whose parts all have other totals too skips a level of a hierarchy.
-    lone = np.logical_or.reduceat((lowest == highest)[parts.indices], parts.indptr[:-1])
-    kept = np.flatnonzero(lone | (totals != root))
+    kept = np.flatnonzero(_has_own_part(totals, parts) | (totals != root))
     kept = kept[np.argsort(totals[kept], kind="stable")]
-    totals, parts, lone = totals[kept], parts[kept], lone[kept]
+    totals, parts = totals[kept], parts[kept]
     n_variables = int((totals == root).sum())
     if not 0 < n_cells * n_variables <= _MOST_ENTRIES:
         return None
@@ -89,7 +84,7 @@ def find_lattice(rows: sparse.csr_array, movable: Mask) -> Lattice | None:
         np.searchsorted(totals, np.arange(n_cells + 1)),
         parts.indptr.astype(np.int64),
         parts.indices.astype(np.int32, copy=False),
-        lone,
+        _has_own_part(totals, parts),
         np.bincount(parts.indices, minlength=n_cells),
         root,
         codes,
@@ -129,7 +124,7 @@ def find_lattice(rows: sparse.csr_array, movable: Mask) -> Lattice | None:
     scale = np.minimum.reduceat(np.abs(np.r_[rows.data, np.inf]), rows.indptr[:-1])
     fingerprint = np.zeros(n_nodes)
     fingerprint[:n_cells] = (rng.integers(2**36, size=rows.shape[0]) / scale) @ rows
-    return Lattice(
+    return CodeLattice(
         *(codes, above, first_below, last_below, offset, keys, slots, mask, splits),
         below.indptr.astype(np.int64),
         below.indices.astype(np.int32, copy=False),
@@ -152,6 +147,15 @@ def _sums(rows: sparse.csr_array) -> tuple[Ints, sparse.csr_array]:
     starts = sums.indptr - np.arange(sums.indptr.size, dtype=sums.indptr.dtype)
     entries = np.ones(parts.size, dtype=bool), parts, starts
     return sums.indices[is_total].astype(np.int64), sparse.csr_array(entries, shape=sums.shape)
+
+
+def _has_own_part(totals: Ints, parts: sparse.csr_array) -> Mask:
+    """Whether each sum has a part that has no other total."""
+    lowest, highest = np.full(parts.shape[1], parts.shape[1]), np.full(parts.shape[1], -1)
+    total_of_part = np.repeat(totals, np.diff(parts.indptr))
+    np.minimum.at(lowest, parts.indices, total_of_part)
+    np.maximum.at(highest, parts.indices, total_of_part)
+    return np.logical_or.reduceat((lowest == highest)[parts.indices], parts.indptr[:-1])
 
 
 @compiled

@@ -10,11 +10,11 @@ import numpy as np
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.tables._problem import Attackers, Problem
 from privlearn.tables._solvers.requirements import TOLERANCE, Deviation
-from privlearn.tables._solvers.suppression.hypercubes.search import SERVED, UNSERVED, Demands
+from privlearn.tables._solvers.suppression.hypercubes.paths import SERVED, UNSERVED, Demands
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Team:
+class Audience:
     """Attackers who know all that the ``slacks`` (up, down) tell. Its ``members`` may know more.
 
     ``levels`` are upper, lower and sliding, and are 0 for a cell that is nobody's target.
@@ -25,7 +25,7 @@ class Team:
     members: Mask
 
 
-def teams(problem: Problem, attackers: Attackers) -> Iterator[Team]:
+def teams(problem: Problem, attackers: Attackers) -> Iterator[Audience]:
     """The public's team first. An attacker who knows less than the public is a team of one."""
     n_cells = problem.values.size
     public = slacks_within(problem, slice(None), problem.lower, problem.upper)
@@ -44,12 +44,12 @@ def teams(problem: Problem, attackers: Attackers) -> Iterator[Team]:
         groups.setdefault(tuple(map(id, arrays)), (arrays, []))[1].append(kind)
     lister = np.repeat(np.arange(len(attackers)), np.diff(attackers.listed_starts))
 
-    def team(slacks: Floats, arrays: tuple[Floats, ...], members: Mask, everyone: bool) -> Team:
+    def team(slacks: Floats, arrays: tuple[Floats, ...], members: Mask, everyone: bool) -> Audience:
         general = members & ~attackers.only
         spared = np.bincount(attackers.listed[general[lister]], minlength=n_cells)
         aimed = spared < general.sum() + everyone
         aimed[attackers.listed[(members & attackers.only)[lister]]] = True
-        return Team(slacks, np.where(aimed & problem.sensitive, arrays, 0.0), members)
+        return Audience(slacks, np.where(aimed & problem.sensitive, arrays, 0.0), members)
 
     for number, (arrays, kinds) in enumerate(groups.values()):
         yield team(public, arrays, np.isin(attackers.kind, kinds) & ~apart, number == 0)
@@ -66,7 +66,7 @@ def slacks_within(problem: Problem, cells: Ints | slice, lower: Floats, upper: F
     return np.where(problem.must_publish[cells], 0.0, slacks)
 
 
-def demands_of(problem: Problem, attackers: Attackers, team: Team) -> Demands:
+def demands_of(problem: Problem, attackers: Attackers, team: Audience) -> Demands:
     """Everything that a team asks for. A sliding level is met upwards, as far as there is slack."""
     (upl, lpl, spl), n_cells = team.levels, problem.values.size
     sliding = spl > lpl + upl

@@ -5,7 +5,8 @@ In each variable, a *path* joins the cell's code to a leaf below it, and then ei
 path for each variable keeps every sum. It is built a *layer* at a time: a copy of the cells so far,
 with the next code of a path in place of the cell's own.
 
-These functions call each other in compiled code, which is why they share a file.
+These functions call each other in compiled code, which is why they share a file. Their cached code
+names the tuples that they take, and cannot be loaded once such a class is renamed or moved.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ import numpy as np
 
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.compiled import compiled
-from privlearn.tables._solvers.suppression.hypercubes.lattice import Lattice
+from privlearn.tables._solvers.suppression.hypercubes.lattice import CodeLattice
 
 RISE, FALL, PRICE, DOUBT = range(4)
 """The columns of a node's terms: its slacks, the cost of using it, and a cost that breaks ties."""
@@ -55,7 +56,7 @@ class Scratch(NamedTuple):
     effort: float  # further look-ups for each unit of price that is at stake
 
     @staticmethod
-    def of(lattice: Lattice, effort: float) -> Scratch:
+    def of(lattice: CodeLattice, effort: float) -> Scratch:
         levels, codes = 1, lattice.above
         while (codes := lattice.above[codes[codes >= 0]]).size:
             levels += 1
@@ -122,7 +123,7 @@ class Batch(NamedTuple):
 
 @compiled
 def meet_in_turn(
-    lattice: Lattice,
+    lattice: CodeLattice,
     scratch: Scratch,
     demands: Demands,
     terms: Floats,
@@ -245,7 +246,7 @@ def credit_rows(demands: Demands, terms: Floats, batch: Batch, useful: Mask) -> 
 
 @compiled
 def _find_deviation(
-    lattice: Lattice, scratch: Scratch, terms: Floats, cell: int, goal: float
+    lattice: CodeLattice, scratch: Scratch, terms: Floats, cell: int, goal: float
 ) -> int:
     """A cheap sum of hypercubes that changes ``cell`` by ``goal``. Returns its size, or 0.
 
@@ -309,7 +310,7 @@ def _find_deviation(
 
 @compiled
 def _cheapest(
-    lattice: Lattice,
+    lattice: CodeLattice,
     scratch: Scratch,
     terms: Floats,
     cell: int,
