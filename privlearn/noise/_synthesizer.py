@@ -73,7 +73,8 @@ class Synthesizer(CentralMechanism):
         Find bounds or categories privately for every column that has none, going by its dtype.
     unknown : {"replace", "error"}, default="replace"
         A value outside the categories comes out as a listed one, with a warning if a noisy count
-        shows many. "error" refuses before any budget is spent; that refusal is not private.
+        shows many, and an unreadable number counts as missing. "error" refuses either before any
+        budget is spent; that refusal is not private.
     expected_rows : int, optional
         A rough, public number of rows. A budget too small for it is refused before it is spent.
     n_rows : int, optional

@@ -44,6 +44,7 @@ class Comparison:
     warnings: list[str]
 
     @classmethod
+    @np.errstate(over="ignore")
     def of(
         cls,
         real: Frame,

@@ -55,6 +55,11 @@ class Range:
     def encode(self, frame: Frame, position: int) -> Ints:
         return self.cells(self.read(frame, position))
 
+    def misfits(self, frame: Frame, position: int) -> int:
+        """How many values are there but cannot be read."""
+        given = frame.column(position).notna().to_numpy()
+        return int(np.count_nonzero(np.isnan(self.read(frame, position)) & given))
+
     def holds(self, condition: Any) -> Mask:
         """Which cells meet a condition: a list of pairs (low, high), with None for missing."""
         held = np.zeros(self.n_cells, bool)
@@ -82,6 +87,10 @@ class Choices:
     def cells(self, values: pd.Series) -> Ints:
         codes = Categories(self.declared, None).encode(values, lenient=True)
         return np.where(codes < 0, len(self.declared), codes)
+
+    def misfits(self, frame: Frame, position: int) -> int:
+        """How many values are not among the categories."""
+        return int(np.count_nonzero(self.encode(frame, position) == len(self.declared)))
 
     def holds(self, condition: Any) -> Mask:
         """Which cells meet a condition: a list of positions among the categories."""

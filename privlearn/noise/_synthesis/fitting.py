@@ -77,7 +77,11 @@ class Leaves:
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A function of noisy values alone. ``undeclared`` has the columns that surely hold such."""
+    """A function of noisy values alone.
+
+    ``undeclared`` has the noisy count of a column's values that are outside its categories, if
+    there surely are some, or that are no numbers, if most are.
+    """
 
     network: BayesianNetwork
     leaves: list[Leaves]
@@ -133,6 +137,8 @@ def fit(problem: FitProblem, counter: Counter, accountant: Accountant) -> Fit:
                 counts, points, kinds[kept], measure, sigma, rows.value, missing
             )
             binned.bin_of_cell = binned.bin_of_cell[nearest]
+            if np.isnan(binned.low[-1]) and binned.mass[-1] > max(rows.value / 2, SURE * sigma):
+                undeclared[j] = float(binned.mass[-1])
         rows.observe(binned.estimate.sum(), binned.variance.sum())
         binnings.append(binned)
         wholes.append(bool(whole))

@@ -21,7 +21,6 @@ from privlearn.noise._synthesis import fitting
 from privlearn.noise._synthesis.budget import MOST_STEPS, Accountant
 from privlearn.noise._synthesis.counting import Passes
 from privlearn.noise._synthesis.discovery import discover
-from privlearn.noise._synthesis.domains import Choices
 from privlearn.noise._synthesis.forms import container_of
 from privlearn.noise._synthesis.model import SyntheticModel
 from privlearn.noise._synthesis.network import Columns
@@ -118,15 +117,11 @@ class FitPlan:
                 f"No value stood out from the noise in {the_columns([labels[j] for j in unclear])}"
                 ", so the synthetic values there mean nothing. Declare its bounds= or categories=."
             )
-        for j, count in fit.undeclared.items():
-            fix = "Check their spelling, and list a missing value if there are any."
-            if self.variables[j].domain is None:
-                fix = "The rest are too rare to find privately: declare them with categories=."
-            if j not in unclear:
-                cautions.append(
-                    f"About {min(count / fit.rows, 1):.0%} of the column {labels[j]!r} is outside "
-                    f"its categories, by a noisy count, and comes out as listed ones. {fix}"
-                )
+        cautions += [
+            _misfit_caution(self.variables[j], min(count / fit.rows, 1.0))
+            for j, count in fit.undeclared.items()
+            if j not in unclear
+        ]
         storages = [variable.storage for variable in variables]
         return SyntheticModel(
             *(self.container, labels, domains, storages, fit.leaves, fit.network, round(fit.rows)),
@@ -141,19 +136,27 @@ class FitPlan:
         )
 
     def _refuse_undeclared(self, passes: Passes) -> None:
-        counts = passes.total(partial(_undeclared, self.variables))
+        counts = passes.total(partial(_misfits, self.variables))
         if wrong := [label for label, count in zip(self.labels, counts, strict=True) if count]:
             raise DataError(
-                f"There are values outside the declared categories in {the_columns(wrong)}. Add "
-                'them to categories=, a missing value too, or pass unknown="replace". No budget '
-                "was spent."
+                f"Some values in {the_columns(wrong)} are not among the categories, or are not the "
+                "numbers or dates that bounds stand for. Correct the declaration, listing a "
+                'missing category too, or pass unknown="replace". No budget was spent.'
             )
 
 
-def _undeclared(variables: Sequence[Declaration], frame: Frame) -> list[int]:
-    return [
-        int(np.count_nonzero(domain.encode(frame, j) == len(domain.declared)))
-        if isinstance(domain := variable.domain, Choices)
-        else 0
-        for j, variable in enumerate(variables)
-    ]
+def _misfits(variables: Sequence[Declaration], frame: Frame) -> list[int]:
+    return [v.domain.misfits(frame, j) if v.domain else 0 for j, v in enumerate(variables)]
+
+
+def _misfit_caution(variable: Declaration, share: float) -> str:
+    about = f"About {share:.0%} of the column {variable.label!r} is"
+    if variable.kind != "category":
+        return (
+            f"{about} missing or no {variable.kind}, by a noisy count, and comes out as missing. "
+            "If the column holds text, declare it with categories=."
+        )
+    fix = "Check their spelling, and list a missing value if there are any."
+    if variable.domain is None:
+        fix = "The rest are too rare to find privately: declare them with categories=."
+    return f"{about} outside its categories, by a noisy count, and comes out as listed ones. {fix}"

@@ -74,12 +74,14 @@ def read_variables(frame: Frame, bounds: Any, categories: Any, discover: bool) -
         )
     variables, undeclared = [], []
     for j, label in enumerate(labels):
-        storage = Storage.of(frame, j)
+        storage, dtype = Storage.of(frame, j), frame.column(j).dtype
+        if j not in lists:
+            _check_dtype(label, dtype, storage)
         if j in ranges:
             variables.append(_ranged(label, ranges[j], storage))
         elif j in lists:
             variables.append(_listed(label, lists[j], storage))
-        elif pd.api.types.is_bool_dtype(dtype := frame.column(j).dtype):
+        elif pd.api.types.is_bool_dtype(dtype):
             gap = [None] if storage.family != "numpy" else []
             variables.append(_listed(label, [False, True, *gap], storage))
         elif not discover:
@@ -116,6 +118,21 @@ def _by_column(frame: Frame, name: str, given: Any) -> dict[int, Any]:
     if not isinstance(given, Mapping):
         return {}
     return dict(zip(frame.locate(list(given), name), given.values(), strict=True))
+
+
+def _check_dtype(label: Hashable, dtype: Any, storage: Storage) -> None:
+    if dtype.kind in "mc" or isinstance(dtype, (pd.PeriodDtype, pd.IntervalDtype)):
+        raise ParameterError(
+            f"The column {label!r} has the dtype {dtype}, which takes no bounds. Convert it to "
+            "numbers or dates, or list its values with categories=."
+        )
+    try:
+        storage.dates(np.zeros(1))
+    except (LookupError, ValueError):
+        raise ParameterError(
+            f"The time zone of the column {label!r} has no usable name. Convert the column to a "
+            "named one, such as Europe/London."
+        ) from None
 
 
 def _listed(label: Hashable, given: Any, storage: Storage) -> Declaration:

@@ -1,7 +1,6 @@
 import json
 import math
 import pickle
-import warnings
 from datetime import date
 from functools import reduce
 
@@ -148,6 +147,10 @@ def test_the_ledger_is_charged_once_for_each_fit(people, tmp_path):
         ({"impossible": [{"age": "child"}]}, "Give a number"),
         ({"impossible": [{"age": (0, 50)}, {"age": (50, None)}]}, "rules out every row"),
         ({"impossible": [{"age": 1}], "bounds": BOUNDS | {"age": "private"}}, "Declare its"),
+        (
+            {"unknown": "error", "bounds": BOUNDS | {"status": (0, 1)}, "categories": None},
+            "'status'",
+        ),
         ({"epsilon": 1e-4}, "takes about .* rows or more"),
         ({"epsilon": 0.1, "expected_rows": 500}, "No budget was spent"),
         ({"unknown": "error", "categories": {"status": ["single", "married"]}}, "'status'"),
@@ -167,6 +170,8 @@ def test_warnings_come_from_noisy_counts_and_do_not_undo_the_charge(people, tmp_
         model.fit(people[["status"]])
     assert len(ledger.history()) == 1
     assert set(model.sample()["status"]) <= {"single", "Married"}
+    with pytest.warns(PrivacyWarning, match="'status' is missing or no number"):
+        Synthesizer(bounds=(0, 1), random_state=0).fit(people[["status"]])
     with pytest.warns(PrivacyWarning, match="mostly noise"):
         made(epsilon=0.1).fit(people[:3]).sample()
 
@@ -233,6 +238,15 @@ def test_dtypes_are_kept_and_survive_the_file(kind, tmp_path):
     loaded = Synthesizer.load(tmp_path / "model.json")
     assert loaded.sample(200, random_state=1).equals(rows)
     assert loaded.score(frame) > -0.5
+
+
+@pytest.mark.parametrize(
+    "values",
+    [pd.to_timedelta([1], "D"), pd.date_range("2020", periods=1, tz="dateutil/Europe/London")],
+)
+def test_a_dtype_that_could_not_come_out_is_refused_beforehand(values):
+    with pytest.raises(ParameterError, match="Convert"):
+        Synthesizer(discover=True).fit(pd.DataFrame({"a": values}))
 
 
 def test_an_array_gives_an_array():
@@ -314,6 +328,5 @@ def test_a_wide_frame_takes_one_more_pass_and_finds_a_triple(monkeypatch):
 
 
 def test_it_follows_the_contract_of_mechanisms():
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        check_mechanism(Synthesizer(bounds=(0, 1)))
+    X = pd.DataFrame(np.random.default_rng(0).uniform(size=(400, 2)), columns=["a", "b"])
+    check_mechanism(Synthesizer(bounds=(0, 1.5)), X)
