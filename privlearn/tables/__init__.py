@@ -3,16 +3,12 @@
 from privlearn.tables._auditing.findings import Audit
 from privlearn.tables._auditing.published.beside import audit
 from privlearn.tables._compare import compare
-from privlearn.tables._files import (
-    Microdata,
-    read_apriori,
-    read_argus_microdata,
-    read_argus_table,
-    read_hrc,
-    read_jj,
-    read_suppressed,
-    write_jj,
-)
+from privlearn.tables._files.apriori import read_apriori
+from privlearn.tables._files.hrc import read_hrc
+from privlearn.tables._files.jj import read_jj
+from privlearn.tables._files.jj_writer import write_jj
+from privlearn.tables._files.microdata import Microdata, read_argus_microdata
+from privlearn.tables._files.tabular import read_argus_table, read_suppressed
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._perturber import CellPerturber

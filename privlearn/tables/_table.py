@@ -14,7 +14,13 @@ from privlearn.tables._model.grid import cross_array
 from privlearn.tables._model.knowledge import to_problem
 from privlearn.tables._model.table import BaseTable
 from privlearn.tables._problem import Problem
-from privlearn.tables._reading.crosstab import Crosstab, is_several, read_crosstab, read_crosstabs
+from privlearn.tables._reading.crosstab import (
+    Crosstab,
+    by_key,
+    is_several,
+    read_crosstab,
+    read_crosstabs,
+)
 
 
 class Table(BaseTable):
@@ -143,7 +149,7 @@ class Table(BaseTable):
         """
         if not is_several(tables):
             raise ParameterError("Table.link takes a list or dict of crosstabs or Tables.")
-        return link(Table, tables, [as_table(part) for part in _parts(tables).values()], nested_in)
+        return link(Table, tables, [as_table(part) for part in by_key(tables).values()], nested_in)
 
     def to_problem(self, *, singletons: bool | str = True, hiding: bool = True) -> Problem:
         """The table as the arrays that solvers take. No rule is applied here.
@@ -175,17 +181,13 @@ def as_table(
         if plain and (made := recall_table(data)) is not None:
             return made
         return _filled(read_crosstab(data, margins_name, hierarchies, None, False, roles))
-    parts = _parts(data)
+    parts = by_key(data)
     if plain:
         parts = {key: recall_table(part) or part for key, part in parts.items()}
     frames = {key: part for key, part in parts.items() if not isinstance(part, Table)}
     for key, read in read_crosstabs(frames, margins_name, hierarchies, roles).items():
         parts[key] = _filled(read)
     return link(Table, data, list(parts.values()))
-
-
-def _parts(several: Any) -> dict[Hashable, Any]:
-    return dict(several if isinstance(several, Mapping) else enumerate(several))
 
 
 def _filled(read: Crosstab, signed: bool = False) -> Table:

@@ -43,6 +43,13 @@ def is_several(data: Any) -> bool:
     )
 
 
+def by_key(data: Any) -> dict[Hashable, Any]:
+    """The tables of a list or dict by their keys, or one table under None."""
+    if not is_several(data):
+        return {None: data}
+    return dict(data if isinstance(data, Mapping) else enumerate(data))
+
+
 def read_crosstab(
     data: Any, margins_name: Any, hierarchies: Any, kind: str | None, signed: bool, roles: Any
 ) -> Crosstab:

@@ -23,7 +23,7 @@ _ALL_PAIRS_OF_RUNS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Block:
+class Matches:
     """A total and the runs next to it that each add up to it, as positions in a list of lines."""
 
     total: int
@@ -46,9 +46,9 @@ class Block:
         return [Sum(int(lines[self.total]), lines[a:b]) for a, b in pairwise(self.edges)]
 
 
-def adjacent(figures: Figures, lines: Ints, least: float = 0.0) -> list[Block]:
+def adjacent(figures: Figures, lines: Ints, least: float = 0.0) -> list[Matches]:
     """Every line that is the sum of a run just before or after it, and of runs that follow on."""
-    blocks: list[Block] = []
+    blocks: list[Matches] = []
     finders = [(key[lines], Finder.of_prefixes(key[lines])) for key in figures.keys]
     for step in (-1, 1):
         totals = np.flatnonzero(figures.utmost[lines] >= least)
@@ -69,11 +69,11 @@ def adjacent(figures: Figures, lines: Ints, least: float = 0.0) -> list[Block]:
             totals, surprise = totals[which], surprise[which] + own[kept]
             paths = np.column_stack([paths[which], far[kept]])
             found = zip(totals.tolist(), paths[:, ::step].tolist(), surprise.tolist(), strict=True)
-            blocks += [Block(total, tuple(edges), s) for total, edges, s in found]
+            blocks += [Matches(total, tuple(edges), s) for total, edges, s in found]
     return blocks
 
 
-def best_chains(blocks: list[Block], worth: list[float], n: int, toll: float) -> list[list[int]]:
+def best_chains(blocks: list[Matches], worth: list[float], n: int, toll: float) -> list[list[int]]:
     """The blocks without overlap that are worth most, as chains of blocks that touch.
 
     Each chain pays ``toll`` for being free to stand anywhere, so that many weak sums count if they

@@ -228,7 +228,7 @@ class _Search:
                 self.doubts.append((score, block.sums(lines)))
         return self.forest.extend(one for k in evident for one in blocks[k].sums(lines))
 
-    def _worth(self, block: runs.Block, lines: Ints) -> float:
+    def _worth(self, block: runs.Matches, lines: Ints) -> float:
         """A block's surprise, with what its labels add. They add most if they mark both ends."""
         cues, total = self.cues, lines[block.total]
         further = (0.7 if self.small or cues.total[total] else 2.5) * (len(block.edges) - 2)

@@ -10,7 +10,6 @@ from privlearn._core.arrays import Floats, Ints
 from privlearn.exceptions import SizeLimitError
 from privlearn.tables._model.numbers import tidy
 from privlearn.tables._model.rollup import Rollup, follow, group_rows
-from privlearn.tables._tabulation.largest import largest_by
 from privlearn.tables._tabulation.tally import (
     NET,
     RECORDS,
@@ -20,6 +19,7 @@ from privlearn.tables._tabulation.tally import (
     WEIGHTED_SIZE,
     Tally,
     TallyPlan,
+    largest_by,
     sum_rows,
 )
 

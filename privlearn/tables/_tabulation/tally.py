@@ -18,7 +18,6 @@ from privlearn.tables._model.axis import MAX_SPARSE_CELLS, check_size
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 from privlearn.tables._model.rollup import group_rows
-from privlearn.tables._tabulation.largest import Largest, largest_by
 
 RECORDS, TOTAL, WEIGHTED_SIZE, NET, SIZE, WEIGHT = range(6)
 """The columns of ``Tally.sums``: the sums over records of 1, w x, w |x|, x, |x| and w."""
@@ -43,6 +42,43 @@ class TallyPlan:
     def coarser(self) -> list[Any]:
         """The columns that only give a variable its hierarchy. They follow the variables."""
         return [column for _, columns in self.nested_in for column in columns]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Largest:
+    """Contributions with their weights, sorted by group and then by falling size.
+
+    ``shape`` is the number of groups, and the number of places to fill in each.
+    """
+
+    group: Ints
+    sizes: Floats
+    weights: Floats
+    shape: tuple[int, int]
+
+    def places(self) -> Floats:
+        """Each group's places, filled by weight.
+
+        100 with a weight of 1.5, and then 80, fill two places with 100 and 0.5 x 100 + 0.5 x 80.
+        """
+        weights = np.minimum(self.weights, self.shape[1])
+        end = pd.Series(weights).groupby(self.group).cumsum().to_numpy()
+        places = np.zeros(self.shape)
+        for k in range(self.shape[1]):
+            share = np.maximum(np.minimum(end, k + 1) - np.maximum(end - weights, k), 0)
+            places[:, k] = np.bincount(self.group, share * self.sizes, minlength=self.shape[0])
+        return places
+
+
+def largest_by(group: Ints, sizes: Floats, weights: Floats, shape: tuple[int, int]) -> Largest:
+    """Each group's largest sizes, until their weights fill ``shape[1]`` places."""
+    order = np.argsort(-sizes)
+    order = order[np.argsort(group[order], kind="stable")]
+    order = order[sizes[order] > 0]
+    group, weights = group[order], np.broadcast_to(weights, sizes.shape)[order]
+    filled = pd.Series(np.minimum(weights, shape[1])).groupby(group).cumsum().to_numpy()
+    top = filled - np.minimum(weights, shape[1]) < shape[1]
+    return Largest(group[top], sizes[order[top]], weights[top], shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -22,7 +22,6 @@ from privlearn.tables._auditing.published.entries import Entries, read_cells
 from privlearn.tables._auditing.published.ratios import constrain, in_cells
 from privlearn.tables._auditing.published.release import (
     Disclosed,
-    by_key,
     explain_shares,
     part_shares,
     threshold_of,
@@ -35,6 +34,7 @@ from privlearn.tables._auditing.published.shares import (
 )
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
+from privlearn.tables._reading.crosstab import by_key
 from privlearn.tables._reading.measures import find_measures, refuse_measures
 from privlearn.tables._reading.sheet import OpenSheet, open_sheet
 from privlearn.tables._reading.sizes import sizes_in_labels

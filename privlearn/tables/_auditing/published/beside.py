@@ -16,13 +16,12 @@ from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._assess import assess, chosen_rules
 from privlearn.tables._auditing.findings import Audit, bounds_of_pattern
 from privlearn.tables._auditing.published.alone import AloneAuditor
-from privlearn.tables._auditing.published.entries import Entries, Span, read_cells
+from privlearn.tables._auditing.published.entries import Entries, StatedRange, read_cells
 from privlearn.tables._auditing.published.markers import check_markers, under_marker
 from privlearn.tables._auditing.published.ratios import in_cells
 from privlearn.tables._auditing.published.release import (
     Disclosed,
     audit_with_ratios,
-    by_key,
     explain_shares,
     part_shares,
     place,
@@ -33,7 +32,7 @@ from privlearn.tables._model.knowledge import empty_cells
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._problem import Problem
-from privlearn.tables._reading.crosstab import is_several
+from privlearn.tables._reading.crosstab import by_key, is_several
 from privlearn.tables._reading.sheet import open_sheet
 from privlearn.tables._reading.sizes import find_stated, restated, size_of, with_size
 from privlearn.tables._rules import as_rules, rule_name
@@ -186,7 +185,7 @@ def _under_markers(
         marked = release.bearers(span) & span.holds(table.values)
     elif counted and len(release.texts) > 1:  # a marker for the primary cells alone tells as much
         text = next((t for t in release.texts if ((release.markers == t) == small).all()), None)
-        span, marked = Span(-np.inf, float(threshold), strict=True), small
+        span, marked = StatedRange(-np.inf, float(threshold), strict=True), small
     if text is None or span is None or not span.holds(table.values[marked]).all():
         return table.to_problem(singletons=singletons), []
     others = release.given & (release.lower == -np.inf) & (release.upper == np.inf)

@@ -39,7 +39,7 @@ _NIL = re.compile(r"-+|\.|nil|none|zero|n/?a|n\.a\.|\[?z\]?")
 
 
 @dataclass(frozen=True)
-class Span:
+class StatedRange:
     """The values that a text such as "<5" or "1-4" allows."""
 
     lower: float
@@ -60,19 +60,19 @@ class Span:
         return (self.lower <= values) & (values <= self.upper)
 
 
-def span_of(text: str | None) -> Span | None:
+def span_of(text: str | None) -> StatedRange | None:
     """The range that a marker states, if any. Words around it, as in "n<5 (hidden)", are passed."""
     plain = _WORD.sub(lambda word: str(_WORDS.index(word[1]) + 1), _plain(text or ""))
     if _EXACT.fullmatch(plain) or re.search(r"%|\d,\d{3}", plain):
         return None
     numbers = re.findall(r"\d+\.?\d*", plain.replace("..", " "))
     if len(numbers) == 2 and (match := _BRACKETS.search(plain) or _BETWEEN.search(plain)):
-        return Span(float(match[1]), float(match[2]))
+        return StatedRange(float(match[1]), float(match[2]))
     for sign, pattern in _ONE_SIDED.items():
         if len(numbers) == 1 and (match := pattern.search(plain)):
             limit = float(match[1] or match[2])
             ends = (-math.inf, limit) if "<" in sign else (limit, math.inf)
-            return Span(*ends, strict="=" not in sign)
+            return StatedRange(*ends, strict="=" not in sign)
     return None
 
 

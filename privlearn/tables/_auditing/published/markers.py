@@ -19,7 +19,7 @@ from privlearn.exceptions import ParameterError
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._auditing.findings import bounds_of_pattern
 from privlearn.tables._auditing.moves import Space, tighten
-from privlearn.tables._auditing.published.entries import Span, span_of
+from privlearn.tables._auditing.published.entries import StatedRange, span_of
 from privlearn.tables._model.knowledge import empty_cells, public_floor
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._problem import Problem
@@ -54,7 +54,7 @@ def check_own_markers(marker: str | None, secondary_marker: str | None) -> None:
 
 
 def choose_bearers(
-    table: Table, span: Span, singletons: bool | str, deadline: Deadline
+    table: Table, span: StatedRange, singletons: bool | str, deadline: Deadline
 ) -> tuple[Problem, Mask]:
     """The problem under a range marker, and the cells that bear it if they are hidden.
 
@@ -77,7 +77,7 @@ def choose_bearers(
 
 def under_marker(
     table: Table,
-    span: Span,
+    span: StatedRange,
     marked: Mask,
     others: Mask,
     singletons: bool | str,
@@ -118,7 +118,7 @@ def under_marker(
     return _capped(problem, fall, np.where(pinned, np.inf, rise), pinned * unit), pinned
 
 
-def _told(table: Table, span: Span, marked: Mask, others: Mask) -> tuple[Floats, Floats]:
+def _told(table: Table, span: StatedRange, marked: Mask, others: Mask) -> tuple[Floats, Floats]:
     """The bounds that the markers give. Of a cell in the range that bears none, they give none."""
     values, whole = table.values, is_whole(table.values)
     least, most = span.bounds(whole)

@@ -13,7 +13,7 @@ from privlearn.exceptions import AuditError, DataError
 from privlearn.tables._auditing.findings import audit_release
 from privlearn.tables._auditing.published.entries import read_cells
 from privlearn.tables._auditing.published.ratios import in_cells
-from privlearn.tables._auditing.published.release import audit_with_ratios, by_key
+from privlearn.tables._auditing.published.release import audit_with_ratios
 from privlearn.tables._auditing.published.shares import (
     Ratios,
     explain,
@@ -21,6 +21,7 @@ from privlearn.tables._auditing.published.shares import (
     read_share,
 )
 from privlearn.tables._model.layout import Layout, is_whole
+from privlearn.tables._reading.crosstab import by_key
 from privlearn.tables._reading.sheet import OpenSheet, open_sheet
 from privlearn.tables._reading.sizes import find_stated, with_size
 from privlearn.tables._table import Table

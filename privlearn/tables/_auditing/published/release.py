@@ -15,13 +15,12 @@ from privlearn._core.margins import is_total_word
 from privlearn._core.validation import listing
 from privlearn.exceptions import DataError
 from privlearn.tables._auditing.findings import Audit, audit_release
-from privlearn.tables._auditing.published.entries import Entries, Span, span_of
+from privlearn.tables._auditing.published.entries import Entries, StatedRange, span_of
 from privlearn.tables._auditing.published.ratios import constrain
 from privlearn.tables._auditing.published.shares import Ratios, Share, explain, split_shares
 from privlearn.tables._model.axis import Axis
 from privlearn.tables._model.layout import Layout, is_whole, levels_of
 from privlearn.tables._problem import Problem
-from privlearn.tables._reading.crosstab import is_several
 from privlearn.tables._reading.sheet import OpenSheet
 from privlearn.tables._rules import MinFrequency, Rule
 from privlearn.tables._table import Table
@@ -59,7 +58,7 @@ class Disclosed:
         """The markers in use, the most frequent first."""
         return list(pd.Series(self.markers).value_counts().index)
 
-    def range_marker(self, marker: str | None) -> tuple[str, Span] | None:
+    def range_marker(self, marker: str | None) -> tuple[str, StatedRange] | None:
         """The marker if it states a range, or else one in use for the smallest values."""
         for text in [*([marker] if marker else []), *self.texts]:
             span = span_of(text)
@@ -67,15 +66,9 @@ class Disclosed:
                 return text, span
         return None
 
-    def bearers(self, span: Span) -> Mask:
+    def bearers(self, span: StatedRange) -> Mask:
         texts = [text for text in self.texts if span_of(text) == span]
         return np.asarray(pd.Series(self.markers).isin(texts))
-
-
-def by_key(published: Any) -> dict[Hashable, Any]:
-    if not is_several(published):
-        return {None: published}
-    return dict(published if isinstance(published, Mapping) else enumerate(published))
 
 
 def threshold_of(rules: Sequence[Rule]) -> int:
