@@ -16,7 +16,7 @@ from privlearn._core.validation import check_choice, check_integer, check_number
 from privlearn.exceptions import DataError, InfeasibleError, ParameterError, PrivacyWarning
 from privlearn.tables._assess import assess, weigh
 from privlearn.tables._auditing.findings import Audit, audit_release
-from privlearn.tables._auditing.published.entries import Span, span_of
+from privlearn.tables._auditing.published.entries import StatedRange, span_of
 from privlearn.tables._auditing.published.markers import check_markers, under_marker
 from privlearn.tables._base import TableMechanism, check_search_settings
 from privlearn.tables._model.contributions import Contributions
@@ -217,7 +217,7 @@ class ThresholdRounder(TableMechanism[ThresholdResult]):
         if self.secondary or not _tells_size(table):
             problem = table.to_problem(singletons=self.secondary)
         elif self.threshold > 1:
-            small = Span(-math.inf, float(self.threshold), strict=True)
+            small = StatedRange(-math.inf, float(self.threshold), strict=True)
             told = ~table.remainders & ~(table.sensitive & np.isinf(upper))
             problem, _ = under_marker(
                 table, small, hidden & np.isfinite(upper), told & ~hidden, False
