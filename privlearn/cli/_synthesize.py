@@ -29,8 +29,10 @@ def _end(text: str) -> Any:
 def _bounds(text: str) -> Any:
     if text in ("private", "private-dates"):
         return text
-    low, high = text.split(":")
-    return _end(low), _end(high)
+    low, high = map(_end, text.split(":"))
+    if isinstance(low, date) != isinstance(high, date):
+        raise ValueError
+    return low, high
 
 
 def _categories(text: str) -> Any:
@@ -153,10 +155,17 @@ def synthesize(records: str, save_model: str | None, **given: Any) -> None:
         given["ledger"] = open_ledger(given["ledger"])
     types = Synthesizer(**declared).column_types() or {}
     file = run.source.records(list(types), types)
-    given |= respelled(file, declared | take(given, "target"))
-    given["marginals"] = [list(map(file.column, split(text))) for text in given["marginals"]]
+
+    def spell(name: str) -> str:
+        if file.column(name) not in file.columns:
+            raise click.UsageError(f"The column {name!r} needs --bounds or --categories too.")
+        return file.column(name)
+
+    given |= respelled(file, declared)
+    given["target"] = given["target"] and spell(given["target"])
+    given["marginals"] = [list(map(spell, split(text))) for text in given["marginals"]]
     bounds = given.get("bounds", {})
-    given["impossible"] = [_combination(text, bounds, file.column) for text in given["impossible"]]
+    given["impossible"] = [_combination(text, bounds, spell) for text in given["impossible"]]
     synthesizer = Synthesizer(**stated(given))
     run.release([synthesizer], file)
     notes = [f"Left out: {', '.join(file.omitted)}."] if file.omitted else []

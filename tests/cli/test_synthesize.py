@@ -35,6 +35,7 @@ def test_a_file_is_synthesized_and_charged_once(run, chunks):
     [
         ("--impossible sex=X", "not among the categories"),
         ("--impossible sex", "each column once"),
+        ("--target job", "needs --bounds or --categories"),
         ("--bounds job=9", "COLUMN=LOW:HIGH"),
         ("--epsilon 0.01 --expected-rows 600", "Raise epsilon"),
         ("--save-model people.csv", "people.csv"),
