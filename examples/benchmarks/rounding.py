@@ -1,12 +1,14 @@
 """Round and perturb tables beside tau-ARGUS's rounder, ctrlround and SciPy's MILP.
 
     python rounding.py two-way 100 1000
+    python rounding.py sparse adult-5 health --data FOLDER --max-step 2
     python rounding.py adjacent hier13 ninenew --data FOLDER
     python rounding.py wider hier13 --data FOLDER
     python rounding.py perturbed hier13 --data FOLDER
     python rounding.py protected hier13 --data FOLDER
 
-FOLDER holds NAME.jj.gz. The peers are optional: pip install pytauargus ctrlround, here or in the
+FOLDER holds NAME.jj.gz, or adult.data.gz for the sparse task. privlearn's times are CPU seconds.
+The peers are optional: pip install pytauargus ctrlround, here or in the
 environment of --peer-python. Each answer is checked again here, whoever gave it.
 """
 
@@ -24,9 +26,10 @@ from scipy import sparse
 
 from privlearn.datasets import make_table
 from privlearn.exceptions import InfeasibleError, PrivacyWarning, TimeLimitError
-from privlearn.tables import CellPerturber, ControlledRounder, read_jj, write_jj
+from privlearn.tables import CellPerturber, ControlledRounder, Tabulator, read_jj, write_jj
 
 PEERS = ["tau-argus", "ctrlround", "milp"]
+TASKS = ["two-way", "sparse", "adjacent", "wider", "perturbed", "protected"]
 KEEPING_LEVELS = {"perturbed": CellPerturber, "protected": ControlledRounder}
 
 
@@ -41,23 +44,39 @@ def describe(table, values, base):
 
 
 def run_privlearn(estimator, table):
-    start = time.perf_counter()
+    start = time.process_time()
     try:
         result = estimator.protect(table)
         result.published  # noqa: B018 - building the frame is part of the job
     except InfeasibleError:
         outcome = "proven impossible"
-    except TimeLimitError:
-        outcome = "none found in time"
+    except TimeLimitError as error:
+        outcome = str(error)
     else:
         outcome = (
             f"{describe(table, result.values, estimator.base)}; cost {result.cost:,.0f}, "
             f"bound {result.lower_bound:,.0f}, gap {result.gap:.2%}{', optimal' * result.optimal}"
             f"{', multiples moved' * getattr(result, 'relaxed', False)}"
+            f"{', stopped by the clock' * result.timed_out}"
         )
-    seconds = time.perf_counter() - start
+    seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # KiB on Linux
     print(f"  privlearn   {seconds:8.3f} s  {outcome}; peak {peak:.2f} GiB", flush=True)
+
+
+def run_sparse(name, options):
+    """The many-way workloads of the suppression benchmark, with default settings."""
+    from many_way import workload
+
+    records, _, _ = workload(name, options.data)
+    nesting = {"v0": "region"} if "region" in records else None
+    variables = [column for column in records if column != "region"]
+    table = Tabulator(variables, nested_in=nesting, sparse=True).tabulate(records)
+    print(f"sparse {name}: {len(table):,} cells, rounded and then perturbed", flush=True)
+    limit = {"time_limit": options.time_limit}
+    run_privlearn(ControlledRounder(max_step=options.max_step, **limit), table)
+    if options.max_step == 1:
+        run_privlearn(CellPerturber(**limit), table)
 
 
 def run_peer(name, table, options, **settings):
@@ -90,10 +109,11 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("task", choices=["two-way", "adjacent", "wider", "perturbed", "protected"])
+    parser.add_argument("task", choices=TASKS)
     parser.add_argument("tables", nargs="+", help="sizes for two-way, and else names of files")
     parser.add_argument("--data", type=Path, default=Path())
     parser.add_argument("--time-limit", type=float, default=120)
+    parser.add_argument("--max-step", type=int, default=1, help="for the sparse task")
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--only-peers", action="store_true")
     parser.add_argument("--peer-python", default=sys.executable)
@@ -101,6 +121,9 @@ def main():
     warnings.simplefilter("ignore", PrivacyWarning)
     limit = {"time_limit": options.time_limit}
     for name in options.tables:
+        if options.task == "sparse":
+            run_sparse(name, options)
+            continue
         if options.task == "two-way":
             table = make_table((int(name), int(name)))
         else:
