@@ -123,7 +123,7 @@ class Comparison:
             figures["The numbers, real and synthetic"] = figure
             shares = np.linspace(0, 1, 501)
             for k, (name, (before, after, dates)) in enumerate(shown):
-                ax = figure.add_subplot(height, 3, k + 1)
+                ax = figure.add_subplot(height, min(len(shown), 3), k + 1)
                 for label, values, color in (
                     ("Real", before, "#2166ac"),
                     ("Synthetic", after, "#b2182b"),
@@ -131,7 +131,7 @@ class Comparison:
                     points = np.quantile(values, shares, method="nearest")
                     ax.plot(from_days(points) if dates else points, shares, color, label=label)
                 ax.set_title(f"{_plain(name)}: W1 = {w1_samples(before, after):.3g}", size=10)
-                ax.tick_params("x", labelrotation=30 if dates else 0)
+                ax.tick_params("x", labelrotation=90 if dates else 0)
             figure.axes[0].set_ylabel("Share at or below")
             figure.axes[0].legend(frameon=False)
         return [Picture.of(title, figure) for title, figure in figures.items()]

@@ -135,6 +135,7 @@ class SyntheticModel:
         network, every = self.network, list(range(len(self.labels)))
         sound = self.container in CONTAINERS and self.rows > 0 and sorted(network.order) == every
         sound &= bool(every) and all(set(step.columns) <= set(every) for step in self.steps)
+        sound &= len(set(self.labels)) == len(every)
         for k, j in enumerate(network.order):
             table, parents, leaves = network.tables[j], network.parents[j], self.leaves[j]
             domain = self.domains[j]

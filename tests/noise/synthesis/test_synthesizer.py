@@ -261,6 +261,7 @@ def test_an_array_gives_an_array():
     [
         (lambda saved: saved.update(version=2), "Upgrade"),
         (lambda saved: saved.update(format="other"), "not a saved synthesizer"),
+        (lambda saved: saved["columns"][0].update(name=[]), "damaged"),
         (lambda saved: saved["order"].pop(), "damaged"),
         (lambda saved: saved["columns"][0]["table"].pop(), "damaged"),
         (lambda saved: saved["columns"][1]["leaves"][0].__setitem__(1, 99), "damaged"),
@@ -274,6 +275,23 @@ def test_a_damaged_file_is_refused(fitted, tmp_path, change, message):
     path.write_text(json.dumps(saved))
     with pytest.raises(FileFormatError, match=message):
         Synthesizer.load(path)
+
+
+def test_a_file_of_version_1_is_read_as_documented(tmp_path):
+    plain = {"storage": ["", "numpy", ""], "whole": True}
+    kind = {"categories": ["a", None], "leaves": [[0, 0, 0, 1], [1, 1, 1, 1]]}
+    size = {"bounds": [0, 9], "leaves": [[0, 0, 0, 0.5], [0, 1, 2, 0.5], [1, None, None, 1]]}
+    columns = [
+        plain | size | {"name": "size", "parents": [1], "table": [[1, 0], [0, 1]]},
+        plain | kind | {"name": "kind", "parents": [], "table": [[0.8, 0.2]]},
+    ]
+    saved = {"format": "privlearn synthesizer", "version": 1, "container": "pandas", "rows": 4000}
+    saved |= {"epsilon": 1, "delta": 1e-9, "seeded": False, "steps": [], "cautions": []}
+    (tmp_path / "model.json").write_text(json.dumps(saved | {"order": [1, 0], "columns": columns}))
+    rows = Synthesizer.load(tmp_path / "model.json").sample(random_state=0)
+    assert rows["size"].isna().equals(rows["kind"].isna())
+    counts = rows["size"].value_counts().sort_index()
+    np.testing.assert_allclose(counts, [1600, 800, 800], atol=60)
 
 
 def test_the_report_measures_the_release_and_hides_that_from_the_public(fitted, people):
