@@ -51,7 +51,7 @@ def test_declared_categories_are_kept_in_order():
     assert list(Frame.of(MIXED.select("declared")).column(0).cat.categories) == ["z", "y", "x"]
 
 
-def test_a3_index_and_labels_survive_and_nothing_is_shared():
+def test_index_and_labels_survive_and_nothing_is_shared():
     labels = pd.MultiIndex.from_tuples([("a", 1), ("a", 2)], names=["letter", "digit"])
     data = pd.DataFrame([[1, 2], [3, 4], [5, 6]], index=[30, 10, 10], columns=labels)
     frame = Frame.of(data)
@@ -105,7 +105,7 @@ def test_a_mixed_list_keeps_its_numbers():
         ("people.csv", "got a str"),
     ],
 )
-def test_a2_bad_data_is_refused_without_showing_it(data, message):
+def test_bad_data_is_refused_without_showing_it(data, message):
     with pytest.raises(DataError, match=message) as caught:
         Frame.of(data)
     assert "123456" not in str(caught.value)

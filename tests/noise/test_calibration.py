@@ -40,7 +40,7 @@ def test_analytic_sigma_is_the_least_that_suffices(epsilon, delta):
     assert delta_by_quadrature(epsilon, sigma * (1 - 1e-6)) > delta
 
 
-def test_n6_the_textbook_sigma_is_refused_above_epsilon_one():
+def test_the_textbook_sigma_is_refused_above_epsilon_one():
     def scale(epsilon, delta=1e-5, **options):
         return GaussianMechanism(epsilon, delta, sensitivity=1, **options).fit([[0]]).scale_[0]
 
@@ -51,7 +51,7 @@ def test_n6_the_textbook_sigma_is_refused_above_epsilon_one():
         scale(1 + 1e-15, calibration="classic")
 
 
-def test_n8_epsilon_covers_the_whole_row():
+def test_epsilon_covers_the_whole_row():
     X = np.zeros((2, 3))
     assert LaplaceMechanism(1, (0, 1)).fit(X).scale_ == pytest.approx([3, 3, 3], rel=1e-10)
     gaussian = GaussianMechanism(1, 1e-5, bounds=(0, 2)).fit(X)

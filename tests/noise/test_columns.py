@@ -32,7 +32,7 @@ def test_each_column_gets_its_own_scale(Mechanism, shape):
     assert len(np.unique(noise)) == noise.size
 
 
-def test_n1_noise_is_never_reused(Mechanism):
+def test_noise_is_never_reused(Mechanism):
     zeros = np.zeros((500, 2))
     mechanism = Mechanism(bounds=(0, 1), random_state=0).fit(zeros)
     first, neighbour = mechanism.transform(zeros), zeros.copy()
@@ -51,12 +51,12 @@ def test_n1_noise_is_never_reused(Mechanism):
         assert abs(np.corrcoef(first[:, 0], other[:, 0])[0, 1]) < 0.2
 
 
-def test_n4_bounds_are_never_read_from_the_data(Mechanism):
+def test_bounds_are_never_read_from_the_data(Mechanism):
     with pytest.raises(ParameterError, match=r"needs bounds or sensitivity.*bounds=\(0, 100\)"):
         Mechanism().fit([[20], [30], [1e6]])
 
 
-def test_n5_nothing_escapes_clipping(Mechanism):
+def test_nothing_escapes_clipping(Mechanism):
     X = np.array([[5], [np.nan], [np.inf], [-40]])
 
     def release(**options):
@@ -73,7 +73,7 @@ def test_n5_nothing_escapes_clipping(Mechanism):
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0, 0.1, 1e-300])
-def test_n7_every_input_lands_on_one_grid(Mechanism, value):
+def test_every_input_lands_on_one_grid(Mechanism, value):
     mechanism = Mechanism(bounds=(0, 1), random_state=0)
     release = mechanism.fit_transform(np.full((20_000, 1), value))
     [step], _ = SAMPLERS[mechanism._noise].grid(mechanism.scale_)

@@ -53,7 +53,7 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-def test_a1_a_seed_repeats_and_leaves_numpy_alone(make, counts):
+def test_a_seed_repeats_and_leaves_numpy_alone(make, counts):
     before = np.random.get_state()[1].copy()  # noqa: NPY002
     first, second = (make(random_state=0).fit_transform(counts) for _ in range(2))
     pd.testing.assert_frame_equal(first, second)
@@ -61,7 +61,7 @@ def test_a1_a_seed_repeats_and_leaves_numpy_alone(make, counts):
     assert (np.random.get_state()[1] == before).all()  # noqa: NPY002
 
 
-def test_a2_fit_keeps_nothing_of_the_values(make):
+def test_fit_keeps_nothing_of_the_values(make):
     secret, other = (pd.DataFrame({"pay": [value, 5.0]}) for value in (123456.789, 7.0))
     mechanism = make().fit(secret)
     assert pickle.dumps(mechanism) == pickle.dumps(make().fit(other))
@@ -72,7 +72,7 @@ def test_a2_fit_keeps_nothing_of_the_values(make):
     assert caught.value.__context__ is None
 
 
-def test_a3_the_frame_keeps_its_identity(make, people):
+def test_the_frame_keeps_its_identity(make, people):
     before = people.copy()
     release = make(columns="age", remainder="passthrough").fit_transform(people)
     assert release.index.tolist() == [30, 10, 20]
@@ -82,7 +82,7 @@ def test_a3_the_frame_keeps_its_identity(make, people):
     pd.testing.assert_frame_equal(people, before)
 
 
-def test_n2_clones_and_copies_share_no_noise(make, counts):
+def test_clones_and_copies_share_no_noise(make, counts):
     fitted = make().fit(counts)
     copies = [fitted, fitted, clone(fitted).fit(counts), pickle.loads(pickle.dumps(fitted))]
     assert len({copy.transform(counts).to_numpy().tobytes() for copy in copies}) == 4
@@ -188,7 +188,7 @@ def test_a_mixed_frame_is_released_whole_on_one_budget(adult, tmp_path):
     assert ledger.remaining.epsilon == 0
 
 
-def test_n3_grid_search_workers_charge_one_ledger(Mechanism, tmp_path):
+def test_grid_search_workers_charge_one_ledger(Mechanism, tmp_path):
     X = np.random.default_rng(0).random((300, 2))
     ledger = Ledger(tmp_path / "budget.db", 1e4, delta=1e-6)
     pipeline = make_pipeline(Mechanism(bounds=(0, 1), ledger=ledger), LogisticRegression())

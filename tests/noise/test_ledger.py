@@ -44,7 +44,7 @@ def edit(path, statement):
         database.execute(statement)
 
 
-def test_n3_every_release_is_charged_whoever_makes_it(path, draws):
+def test_every_release_is_charged_whoever_makes_it(path, draws):
     ledger = Ledger(path, 3.5)
     mechanism = LaplaceMechanism(1, (0, 1), ledger=ledger).fit(X)
     assert ledger.spent == Budget(0)

@@ -26,7 +26,7 @@ def test_the_three_figures_at_scale_one():
         assert np.abs(np.sort(releases) - X.T).mean() == pytest.approx(observed, abs=0.012)
 
 
-def test_n9_w1_reads_the_raw_data_and_the_report_says_so():
+def test_w1_reads_the_raw_data_and_the_report_says_so():
     X, release = [[0.0], [1.0]], [[1.0], [2.0]]
     mechanism = LaplaceMechanism(1, (0, 1)).fit(X)
     assert mechanism.w1_observed(X, release)[0] == 1
