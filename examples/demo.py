@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from privlearn import (
+    AttributeEraser,
     CellSuppressor,
     ControlledRounder,
     GaussianMechanism,
@@ -32,6 +33,7 @@ from privlearn.model_selection import most_private
 
 OUTPUT = Path("output")
 TV_COLUMNS = ["sex", "occupation", "relationship"]
+ERASER_COLUMNS = [*TV_COLUMNS, "marital-status", "education", "race", "workclass"]
 BOUNDS = {"age": (17, 90), "hours-per-week": (1, 99)}
 
 
@@ -142,18 +144,34 @@ def synthesize(adult: pd.DataFrame) -> list[Report]:
     return [report]
 
 
+def erase_sex(adult: pd.DataFrame) -> list[Report]:
+    heading("7. Erase sex from six columns and keep their detail (measured, epsilon 0.05)")
+    _, report = publish("erased", AttributeEraser("sex", epsilon=0.05), adult[ERASER_COLUMNS])
+    for name in ("Estimated leakage", "Categorical cells changed", "Distinct rows"):
+        print(f"{name:<28} before {report[name].before:<8.5g} after {report[name].value:.5g}")
+    return [report]
+
+
 def main() -> None:
     OUTPUT.mkdir(exist_ok=True)
     adult = load_adult()
     print(f"{len(adult):,} people. {adult.attrs['credit']}")
-    steps = (hide_sex, add_noise, choose_epsilon, protect_table, protect_table_one, synthesize)
+    steps = (
+        hide_sex,
+        add_noise,
+        choose_epsilon,
+        protect_table,
+        protect_table_one,
+        synthesize,
+        erase_sex,
+    )
     Report(
         "privlearn on Adult",
-        "Seven separate releases. Each guarantee below holds for its release alone.",
+        "Eight separate releases. Each guarantee below holds for its release alone.",
         not_covered=("Publishing several of these together: they are about the same people.",),
         parts=tuple(report for step in steps for report in step(adult)),
     ).save(OUTPUT / "report.html")
-    print(f"\nThe seven releases and report.html are in {OUTPUT}/")
+    print(f"\nThe eight releases and report.html are in {OUTPUT}/")
 
 
 if __name__ == "__main__":

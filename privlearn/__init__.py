@@ -26,11 +26,12 @@ if TYPE_CHECKING:
         Tabulator,
         ThresholdRounder,
     )
-    from privlearn.tv import TVPrivatizer
+    from privlearn.tv import AttributeEraser, TVPrivatizer
 
 __version__ = version("privlearn")
 
 __all__ = [
+    "AttributeEraser",
     "CellPerturber",
     "CellSuppressor",
     "ControlledRounder",
@@ -63,7 +64,7 @@ _EXPORTS = {
         "Tabulator",
         "ThresholdRounder",
     ),
-    "tv": ("TVPrivatizer",),
+    "tv": ("AttributeEraser", "TVPrivatizer"),
 }
 _SUBMODULES = [module.name for module in iter_modules(__path__) if module.name[0] != "_"]
 

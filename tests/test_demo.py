@@ -19,6 +19,10 @@ def test_the_files_of_the_demo_keep_their_promises(tmp_path, adult):
     joint = pd.crosstab(adult["sex"], released["occupation"] + released["relationship"])
     assert tv_leakage(joint.to_numpy() / len(adult)) < 0.04  # 0.31 raw; sampling adds to 0.01
 
+    erased = pd.read_csv(output / "erased.csv")
+    assert tv_leakage(erased["relationship"], adult["sex"]) < 0.06  # 0.27 raw
+    assert (erased["education"] == adult["education"]).mean() > 0.9
+
     for name in ("laplace", "gaussian"):
         assert (pd.read_csv(output / f"{name}.csv")["age"] != adult["age"]).all()
 

@@ -22,6 +22,8 @@ class PrivacyTags:
         Whether it can be fitted on such data.
     learns : bool
         Whether its fit depends on the values, beyond the names and types of the columns.
+    measures_target : bool
+        Whether its fit wants ``y`` for its report, though it can do without.
     charged_at : {"transform", "fit"}
         The call that makes a release, and so is charged to the ledger if there is one.
     draws : {"distribution", "channel", "table"} or None
@@ -34,6 +36,7 @@ class PrivacyTags:
     streams: bool = False
     fits_in_chunks: bool = False
     learns: bool = True
+    measures_target: bool = False
     charged_at: Literal["transform", "fit"] = "transform"
     draws: Literal["distribution", "channel", "table"] | None = None
 

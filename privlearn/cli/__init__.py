@@ -9,7 +9,7 @@ import click
 from privlearn.cli._apply import apply
 from privlearn.cli._audit import audit
 from privlearn.cli._inspect import ledger, list_command
-from privlearn.cli._rows import gaussian, laplace, tv
+from privlearn.cli._rows import erase, gaussian, laplace, tv
 from privlearn.cli._synthesize import synthesize
 from privlearn.cli._tables import perturb, round_command, suppress
 
@@ -39,7 +39,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(tv, laplace, gaussian, synthesize),
+        *(tv, erase, laplace, gaussian, synthesize),
         *(suppress, round_command, perturb, audit),
         *(apply, ledger, list_command),
     ],

@@ -134,15 +134,51 @@ def tv(records: str, keep: list[str] | None, target: str | None, **given: Any) -
     from privlearn import make_mechanism
 
     run = Run(records, given)
-    chosen = take(given, "sensitive", "columns")
-    hidden = [*chosen["sensitive"], *([target] if target else [])]
-    file, columns = _open(run, given, chosen.get("columns"), "auto", keep, hidden)
+    file, roles = _open_to_hide(run, given, keep, target)
     if target:
         given["utility"] = given["utility"] or "target"
     elif given["utility"] == "target":
         raise click.UsageError("--utility target needs --target, the column to predict.")
-    settings = stated(given) | respelled(file, chosen | {"columns": columns})
-    run.release([make_mechanism("tv", **settings)], file, target)
+    run.release([make_mechanism("tv", **stated(given) | roles)], file, target)
+
+
+@click.command(cls=Command, short_help="Hide a sensitive attribute, and keep the detail.")
+@click.argument("records", type=FILE)
+@names("--sensitive", required=True, help="What to hide. It never reaches the output.")
+@option(
+    "--epsilon",
+    type=_SHARE,
+    metavar="NUMBER",
+    help="The estimated leakage to aim for. Larger changes fewer cells.  [default: 0.01]",
+)
+@names("--columns", help="What to erase it from.  [default: all others]")
+@_keeping
+@option(
+    "--uses-sensitive/--no-uses-sensitive",
+    default=None,
+    help="Whether a row's own sensitive value guides its changes.  [default: it does]",
+)
+@option("--target", metavar="COLUMN", help="Leave this out, and report what it would reveal.")
+@option("--sensitive-bins", type=COUNT, metavar="N", help="Ranges of a number.  [default: 5]")
+@_flags.seed
+@_flags.outputs
+@_flags.any_file
+@_flags.records
+def erase(records: str, keep: list[str] | None, target: str | None, **given: Any) -> None:
+    """Change few cells of RECORDS, so that the rows look alike for every sensitive group.
+
+    The leakage is measured by attacking held-out rows. It is not proven, and this is not
+    differential privacy.
+
+    \b
+    Example:
+      privlearn erase people.csv --sensitive sex -o out.csv
+    """
+    from privlearn import AttributeEraser
+
+    run = Run(records, given)
+    file, roles = _open_to_hide(run, given, keep, target)
+    run.release([AttributeEraser(**stated(given) | roles)], file, target)
 
 
 @click.command(cls=Command, short_help="Add Laplace noise, for differential privacy.")
@@ -210,6 +246,16 @@ def _add_noise(name: str, path: str, given: dict[str, Any]) -> None:
         data, given["columns"] = _open(run, given, named, "number", keep, [])
         given |= respelled(data, take(given, "columns", "bounds", "weights", "fill_value"))
     run.release([make_mechanism(name, **stated(given))], data)
+
+
+def _open_to_hide(
+    run: Run, given: dict[str, Any], keep: list[str] | None, target: str | None
+) -> tuple[Any, dict[str, Any]]:
+    """The file, and the settings ``sensitive`` and ``columns`` as it spells them."""
+    chosen = take(given, "sensitive", "columns")
+    hidden = [*chosen["sensitive"], *([target] if target else [])]
+    file, columns = _open(run, given, chosen.get("columns"), "auto", keep, hidden)
+    return file, respelled(file, chosen | {"columns": columns})
 
 
 def _open(

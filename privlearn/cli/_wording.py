@@ -11,6 +11,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 _MECHANISMS = {
+    "AttributeEraser": "erase",
     "CellPerturber": "perturb",
     "CellSuppressor": "suppress",
     "ControlledRounder": "round",
@@ -59,7 +60,11 @@ _SETTING = rf"(?<![\w-])(?P<name>[a-z][a-z_]*)=(?P<value>{_VALUE})?"
 _CLASS = rf"(?P<article>\b[Aa] )?\b(?P<cls>{'|'.join(_MECHANISMS | _RULES)})\b(?P<call>{_NESTED})?"
 _NAME = r"(?<![\w/\\.-])(?P<bare>[a-z]+(?:_[a-z]+)+|hierarchies(?= (?:names|applies)))(?![\w/\\])"
 _CONSTANT = r"\b(?P<constant>True|False|None(?! of))\b"
-_OFF = {"margins_name": "--no-totals", "zero_restricted": "--no-zero-restricted"}
+_OFF = {
+    "uses_sensitive": "--no-uses-sensitive",
+    "margins_name": "--no-totals",
+    "zero_restricted": "--no-zero-restricted",
+}
 
 
 @dataclass(frozen=True)

@@ -113,7 +113,7 @@ def describe(
         if private and not (outside or mixers) and len(relations) <= 1:
             guarantee += _overall(total, conditional=any(map(_takes_aggregate, private)))
         elif hidden:
-            guarantee += f"It limits what the randomized columns tell of {', '.join(hidden)}. "
+            guarantee += f"It reduces what the randomized columns tell of {', '.join(hidden)}. "
         if exposed:
             guarantee += counted(len(exposed), "input column comes", "input columns come")
             guarantee += " out with no protection. "

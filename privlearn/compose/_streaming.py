@@ -154,7 +154,8 @@ def without_target(frame: Any, target: Hashable | None) -> Any:
 
 
 def _fit_step(step: Any, chunks: Chunks, before: ChunkedRelease) -> None:
-    if before.target is not None and get_tags(step).target_tags.required:
+    reads_target = get_tags(step).target_tags.required or tags_of(step).measures_target
+    if before.target is not None and reads_target:
         step.fit_chunks(Mapped(chunks, partial(_beside_target, before)), before.target)
     else:
         plain = not before.steps and before.target is None

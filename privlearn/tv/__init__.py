@@ -1,10 +1,12 @@
-"""Hide a sensitive attribute with the optimal channel under a total-variation limit."""
+"""Hide a sensitive attribute under a total-variation limit, proven or measured."""
 
 from privlearn.tv._channel import ChannelResult, channel_path, optimal_channel
+from privlearn.tv._eraser import AttributeEraser
 from privlearn.tv._privatizer import TVPrivatizer
 from privlearn.tv._utilities import list_utilities, register_utility
 
 __all__ = [
+    "AttributeEraser",
     "ChannelResult",
     "TVPrivatizer",
     "channel_path",

@@ -9,10 +9,14 @@ import pandas as pd
 
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.validation import counted, listing
+from privlearn.tv._changes import state_losses
+from privlearn.tv._groups import Grouping
 from privlearn.tv._model import Model
 from privlearn.tv._quantizer import Combinations
+from privlearn.tv._records import Records
 
 _EXPOSED = 0.25
+_MUCH_LOST = 1 / 3
 _THIN_ROWS_PER_GROUP = 10
 
 
@@ -25,12 +29,7 @@ def about_fit(model: Model, labels: Sequence[Hashable]) -> list[str]:
             f"Nothing is randomized: at epsilon={settings.epsilon:g} the states may be released as "
             f"they are, since they leak {found.raw_leakage:.3g}. Lower epsilon to hide more."
         )
-    if model.grouping.binned:
-        notes.append(
-            f"The sensitive values of {listing(model.grouping.binned)} are many and were "
-            f"binned into at most {settings.sensitive_bins} ranges. Only the range is hidden, not "
-            "the place within it. Set sensitive_bins, or bin them yourself."
-        )
+    notes += binned_attribute(model.grouping, settings.sensitive_bins)
     pairs = zip(labels, model.quantizer.levels, strict=True)
     if constant := [label for label, level in pairs if len(level) == 1 and level.exact]:
         notes.append(
@@ -38,6 +37,33 @@ def about_fit(model: Model, labels: Sequence[Hashable]) -> list[str]:
             "Check the data, or leave them out with columns=[...]."
         )
     return notes + exposed_groups(model, found.group_leakage)
+
+
+def binned_attribute(grouping: Grouping, n_bins: int) -> list[str]:
+    if not grouping.binned:
+        return []
+    return [
+        f"The sensitive values of {listing(grouping.binned)} are many and were binned into at "
+        f"most {n_bins} ranges. Only the range is hidden, not the place within it. Set "
+        "sensitive_bins, or bin them yourself."
+    ]
+
+
+def about_detail(model: Model, records: Records) -> list[str]:
+    """What the states lose before anything is hidden. For a target, they are meant to lose it."""
+    if model.quantizer.exact or model.settings.utility == "target":
+        return []
+    lost, shrunk = state_losses(model, records)
+    faults = [f"lose {lost:.0%} of the variation in the columns"] if lost > _MUCH_LOST else []
+    if shrunk:
+        faults.append(f"shrink the share of a category of {listing(shrunk)} by a third or more")
+    if not faults:
+        return []
+    return [
+        f"The rows are merged into {counted(len(model.prior), 'state')}, which "
+        f"{' and '.join(faults)}. Privatize fewer columns, or use AttributeEraser, which keeps "
+        "the detail, but whose leakage is measured and not proven."
+    ]
 
 
 def about_search(model: Model) -> list[str]:
@@ -64,7 +90,7 @@ def exposed_groups(model: Model, distances: Floats) -> list[str]:
     ]
 
 
-def row_numbers(columns: Sequence[pd.Series]) -> list[str]:
+def row_numbers(columns: Sequence[pd.Series], fate: str) -> list[str]:
     """Whole numbers that never repeat and leave few gaps are most likely a key."""
     keys = [
         column.name
@@ -78,8 +104,8 @@ def row_numbers(columns: Sequence[pd.Series]) -> list[str]:
     if not keys:
         return []
     return [
-        f"The values of {listing(keys)} look like an identifier: none repeats. They are binned "
-        "like any number, which wastes states. Leave them out with columns=[...]."
+        f"The values of {listing(keys)} look like an identifier: none repeats. They {fate}. "
+        "Leave them out with columns=[...]."
     ]
 
 

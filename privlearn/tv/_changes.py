@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -37,6 +38,34 @@ def rows_changed(model: Model, records: Records, states: Ints) -> list[Figure]:
         Figure("Rows changed", changed, before=0.0, note="the expected share, in any column"),
         Figure("Distinct rows", min(possible, len(records)), before=before, note="at most"),
     ]
+
+
+def state_losses(model: Model, records: Records) -> tuple[float, list[Hashable]]:
+    """What is lost when each row takes its state's values.
+
+    That is the mean over the columns of the error, as a share of the error of one constant, and
+    the columns in which a category of at least 1% of the rows shrinks by a third.
+    """
+    states = model.states_of(records)
+    placed = states < len(model.prior)
+    states, weights = states[placed], records.weights[placed] / records.weights[placed].sum()
+    losses, shrunk = [], []
+    for levels, column, values in zip(
+        model.quantizer.levels, records.private, model.state_values, strict=True
+    ):
+        if levels.kind == CATEGORY:
+            true, shown = levels.code(column)[placed], levels.code(values)[states]
+            before, after = (np.bincount(c, weights, len(levels) + 1)[:-1] for c in (true, shown))
+            error, worst = weights @ (true != shown), 1 - before.max()
+            if ((before >= 0.01) & (after <= before * 2 / 3)).any():
+                shrunk.append(column.name)
+        else:
+            own, typical = levels.locate(column)[placed], levels.locate(values)[states]
+            error = weights @ np.square(own - typical).sum(axis=1)
+            worst = weights @ np.square(own - weights @ own).sum(axis=1)
+        if worst > 1e-9:
+            losses.append(min(error / worst, 1))
+    return float(np.mean(losses or [0])), shrunk
 
 
 def _is_categorical(levels: Codebook, outputs: pd.Series) -> bool:

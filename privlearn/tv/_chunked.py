@@ -28,11 +28,23 @@ def fit_in_chunks(
     target: Hashable | None,
 ) -> tuple[Coding, Tallies, Records]:
     """Learn the coding from a bounded sample, then count every row with it."""
-    private, sensitive = ([labels[k] for k in role] for role in (roles.private, roles.sensitive))
-    read = partial(_read, private, sensitive, target if settings.utility == "target" else None)
+    read = _reader(labels, roles, target if settings.utility == "target" else None)
     sample = chunks.reduce(partial(_sample, read, settings), Sample.merge).records()
     coding = learn_coding(sample, settings)
     return coding, chunks.reduce(partial(_count, read, coding), coding.merge), sample
+
+
+def sample_in_chunks(
+    chunks: Chunks, labels: Sequence[Hashable], roles: Roles, target: Hashable | None
+) -> Records:
+    """A bounded random sample of the rows, in one pass."""
+    read = _reader(labels, roles, target)
+    return chunks.reduce(partial(_sample, read, None), Sample.merge).records()
+
+
+def _reader(labels: Sequence[Hashable], roles: Roles, target: Hashable | None) -> Any:
+    private, sensitive = ([labels[k] for k in role] for role in (roles.private, roles.sensitive))
+    return partial(_read, private, sensitive, target)
 
 
 def _read(private: Any, sensitive: Any, target: Hashable | None, chunk: Any) -> Records:
@@ -42,9 +54,11 @@ def _read(private: Any, sensitive: Any, target: Hashable | None, chunk: Any) -> 
     return read_records(frame, *positions, y=y)
 
 
-def _sample(read: Any, settings: Settings, chunk: Any, position: int) -> Sample:
+def _sample(read: Any, settings: Settings | None, chunk: Any, position: int) -> Sample:
     records = read(chunk)
-    return Sample.of(records.where(~held_out(settings, position, len(records))), position)
+    if settings is not None:
+        records = records.where(~held_out(settings, position, len(records)))
+    return Sample.of(records, position)
 
 
 def _count(read: Any, coding: Coding, chunk: Any, position: int) -> Tallies:

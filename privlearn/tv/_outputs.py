@@ -33,17 +33,41 @@ def released_columns(
     if model.settings.output == "posterior":
         table = posteriors(model.prior, model.channel).T
         return [Column(label, row[outputs]) for label, row in zip(labels, table, strict=True)]
-    columns, polars = [], is_polars_dataframe(frame.native)
-    for values, given, source in zip(_shown(model)[1], inputs, sources, strict=True):
-        # polars would share the raw column's categories. pyarrow lists those that it is given.
-        declared = polars and all(isinstance(c.dtype, pd.CategoricalDtype) for c in (values, given))
-        if declared:  # an Enum keeps its order, and a Categorical is read as sorted
-            places = given.cat.categories.get_indexer(values.cat.categories)
-            if (places >= 0).all() and not values.cat.ordered:
-                values = values.cat.reorder_categories(values.cat.categories[places.argsort()])
-        like = source if _fits(values, given) else None
-        columns.append(Column(given.name, values.array.take(outputs), like, declared))
-    return columns
+    return [
+        column_like(values, given, source, frame, outputs)
+        for values, given, source in zip(_shown(model)[1], inputs, sources, strict=True)
+    ]
+
+
+def column_like(
+    values: pd.Series, given: pd.Series, source: int, frame: Frame, rows: Ints | None = None
+) -> Column:
+    """``values``, or those at ``rows``, as a released column of the type of the input ``given``."""
+    # polars would share the raw column's categories. pyarrow lists those that it is given.
+    declared = is_polars_dataframe(frame.native) and _both_categorical(values, given)
+    if declared:  # an Enum keeps its order, and a Categorical is read as sorted
+        places = given.cat.categories.get_indexer(values.cat.categories)
+        if (places >= 0).all() and not values.cat.ordered:
+            values = values.cat.reorder_categories(values.cat.categories[places.argsort()])
+    like = source if _fits(values, given) else None
+    return Column(
+        given.name, values.array if rows is None else values.array.take(rows), like, declared
+    )
+
+
+def in_categories_of(given: pd.Series, values: pd.Series, frame: Frame) -> pd.Series:
+    """``values`` in the very dtype of a pandas categorical column, if that lists them all."""
+    if (
+        isinstance(frame.native, pd.DataFrame)
+        and _both_categorical(values, given)
+        and values.cat.categories.isin(given.cat.categories).all()
+    ):
+        return values.cat.set_categories(given.cat.categories, ordered=given.cat.ordered)
+    return values
+
+
+def _both_categorical(first: pd.Series, second: pd.Series) -> bool:
+    return all(isinstance(column.dtype, pd.CategoricalDtype) for column in (first, second))
 
 
 def _shown(model: Model) -> list[tuple[pd.Series, ...]]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,27 +15,27 @@ from sklearn.utils.validation import check_is_fitted
 
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Column, Frame
-from privlearn._core.mechanism import RowMechanism
-from privlearn._core.randomness import Ticket, check_seed
+from privlearn._core.randomness import Ticket
 from privlearn._core.report import Report
 from privlearn._core.tags import PrivacyTags
-from privlearn._core.validation import check_choice, check_number, listing
-from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
+from privlearn._core.validation import check_number, listing
+from privlearn.exceptions import DataError, ParameterError
 from privlearn.metrics._leakage import tv_leakage
 from privlearn.tv import _cautions, _outputs, _storage
+from privlearn.tv._base import HidingMechanism, warn
 from privlearn.tv._channel import TIME_LIMIT
 from privlearn.tv._chunked import fit_in_chunks
 from privlearn.tv._figures import leakage_bound
 from privlearn.tv._fitting import build_model, held_out, learn_coding
 from privlearn.tv._model import Model
-from privlearn.tv._records import Records, Roles, assign_roles, lots, read_records, without_column
+from privlearn.tv._records import Records, Roles, lots, read_records, without_column
 from privlearn.tv._report import build_report
 from privlearn.tv._settings import check_settings
 from privlearn.tv._tally import cross
 from privlearn.tv._utilities import resolve
 
 
-class TVPrivatizer(RowMechanism):
+class TVPrivatizer(HidingMechanism):
     """Release columns so that they tell little about a sensitive attribute.
 
     ``fit`` maps the rows to states, counts them against the sensitive attribute ``X``, and finds
@@ -103,6 +103,7 @@ class TVPrivatizer(RowMechanism):
 
     See Also
     --------
+    AttributeEraser : Keeps the detail of a wide frame, with a leakage that is only measured.
     privlearn.tv.optimal_channel : The same problem on a joint distribution.
     privlearn.model_selection.tradeoff_curve : Score and leakage at each epsilon.
     privlearn.LaplaceMechanism : Differential privacy for each row.
@@ -135,7 +136,6 @@ class TVPrivatizer(RowMechanism):
         "bound_",
         "optimal_",
     )
-    __metadata_request__fit: ClassVar[dict[str, bool]] = {"sensitive_features": True}
 
     def __init__(
         self,
@@ -208,8 +208,12 @@ class TVPrivatizer(RowMechanism):
         model = build_model(
             coding, coding.tally(records, 0), resolve(self.utility), records, weighted=weighted
         )
-        _warn(_cautions.row_numbers(records.private))
-        _warn_about(model, [frame.labels[k] for k in roles.private])
+        warn(
+            _cautions.row_numbers(
+                records.private, "are binned like any number, which wastes states"
+            )
+        )
+        _warn_about(model, records)
         return self._adopt(model, roles, frame)
 
     def fit_chunks(self, chunks: Chunks, target: Hashable | None = None) -> Self:
@@ -224,7 +228,7 @@ class TVPrivatizer(RowMechanism):
         settings, roles = check_settings(self.get_params()), self._roles_in(frame, None)
         coding, tallies, sample = fit_in_chunks(chunks, settings, frame.labels, roles, target)
         model = build_model(coding, tallies, resolve(self.utility), sample)
-        _warn_about(model, [frame.labels[k] for k in roles.private])
+        _warn_about(model, sample)
         return self._adopt(model, roles, frame)
 
     def score(self, X: Any, y: Any = None, *, sample_weight: Any = None) -> float:
@@ -295,7 +299,7 @@ class TVPrivatizer(RowMechanism):
         states = model.states_of(records)
         for rows in (states, states[~held_out(model.settings, 0, len(states))]):
             if np.array_equal(np.bincount(rows, minlength=len(model.channel)), found.state_rows):
-                _warn(
+                warn(
                     ["These look like the fitted rows, on which the bound is void. Pass new ones."]
                 )
                 break
@@ -348,19 +352,9 @@ class TVPrivatizer(RowMechanism):
         """Read a file that ``save`` wrote. Loading runs no code from the file."""
         saved = _storage.read(path)
         loaded = cls(**saved.parameters(), random_state=random_state)
-        return loaded._adopt(saved.model, saved.roles, saved.empty_frame())
-
-    def _roles_in(self, frame: Frame, sensitive_features: Any) -> Roles:
-        check_choice("remainder", self.remainder, ("drop", "passthrough"))
-        check_seed(self.random_state)
-        passthrough = self.remainder == "passthrough"
-        roles = assign_roles(frame, self.sensitive, self.columns, passthrough=passthrough)
-        if not roles.sensitive and sensitive_features is None:
-            raise ParameterError(
-                "No sensitive attribute was given. Name its column, as in "
-                "TVPrivatizer(sensitive='sex'), or pass fit(X, sensitive_features=...)."
-            )
-        return roles
+        return loaded._adopt(
+            saved.model, saved.roles, _storage.empty_frame(saved.labels, saved.named)
+        )
 
     def _adopt(self, model: Model, roles: Roles, frame: Frame) -> Self:
         self._model, self._roles = model, roles
@@ -378,26 +372,8 @@ class TVPrivatizer(RowMechanism):
         self.utility_, self.bound_, self.optimal_ = found.utility, found.bound, found.optimal
         return self.finish_fit(frame)
 
-    def _where(self, frame: Frame) -> dict[int, int]:
-        """Each fitted column's position. An array may lack the sensitive columns too."""
-        check_is_fitted(self)
-        roles, fitted = self._roles, range(self.n_features_in_)
-        public = [k for k in fitted if k not in roles.sensitive]
-        if not frame.named and self._named and len(frame.labels) == len(public):
-            return {k: position for position, k in enumerate(public)}
-        return self.align(frame, set(fitted) - {*roles.private, *roles.passed})
-
     def _labels_in(self, frame: Frame, where: dict[int, int]) -> list[Hashable]:
         return [frame.labels[where[k]] if k in where else None for k in range(self.n_features_in_)]
-
-    def _read(self, X: Any, **beside: Any) -> tuple[Records, dict[int, int]]:
-        frame = Frame.of(X)
-        where = self._where(frame)
-        private = [where[k] for k in self._roles.private]
-        sensitive = [where[k] for k in self._roles.sensitive if k in where]
-        if len(sensitive) < len(self._roles.sensitive):
-            sensitive = []
-        return read_records(frame, private, sensitive, **beside), where
 
     def randomize(self, frame: Frame, ticket: Ticket) -> Any:
         where = self._where(frame)
@@ -406,7 +382,7 @@ class TVPrivatizer(RowMechanism):
         labels = [column.name for column in columns]
         codes = model.quantizer.code(columns)
         states = model.quantizer.assign(codes)
-        _warn(_cautions.about_batch(model, labels, codes, states), stacklevel=7)
+        warn(_cautions.about_batch(model, labels, codes, states), stacklevel=7)
         context = "TVPrivatizer", model.settings.epsilon, model.channel, list(map(str, labels))
         outputs = model.draw(states, ticket.stream(*context, states))
         released = _outputs.released_columns(
@@ -426,17 +402,12 @@ class TVPrivatizer(RowMechanism):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
         tags.target_tags.required = isinstance(self.utility, str) and self.utility == "target"
         return tags
 
 
-def _warn(notes: Iterable[str], stacklevel: int = 3) -> None:
-    for note in notes:
-        warnings.warn(note, PrivacyWarning, stacklevel=stacklevel)
-
-
-def _warn_about(model: Model, private: Sequence[Hashable]) -> None:
-    _warn(_cautions.about_fit(model, private), stacklevel=4)
+def _warn_about(model: Model, records: Records) -> None:
+    warn(_cautions.about_fit(model, [column.name for column in records.private]), stacklevel=4)
+    warn(_cautions.about_detail(model, records), stacklevel=4)
     for note in _cautions.about_search(model):
         warnings.warn(note, ConvergenceWarning, stacklevel=3)

@@ -26,6 +26,19 @@ class Roles:
     private: tuple[int, ...]
     passed: tuple[int, ...]
 
+    def parameters(self, labels: Sequence[Hashable]) -> dict[str, Any]:
+        """The parameters of an estimator that give these roles."""
+        return {
+            "sensitive": [labels[k] for k in self.sensitive] or None,
+            "columns": [labels[k] for k in self.private],
+            "remainder": "passthrough" if self.passed else "drop",
+        }
+
+    def fit_in(self, n_columns: int) -> bool:
+        """Whether each position is a column, and has one role."""
+        positions = [*self.sensitive, *self.private, *self.passed]
+        return len(set(positions)) == len(positions) and set(positions) <= set(range(n_columns))
+
 
 def assign_roles(frame: Frame, sensitive: Any, columns: Any, *, passthrough: bool) -> Roles:
     hidden = [] if sensitive is None else frame.locate(sensitive, "sensitive")
@@ -122,4 +135,9 @@ def without_column(frame: Frame, label: Hashable) -> tuple[Frame, pd.Series]:
 
 def lots(position: int, n_rows: int, purpose: int) -> Floats:
     """A fixed uniform number for each row of a chunk. It never depends on the rows' values."""
-    return np.random.default_rng([_SEED, purpose, position]).random(n_rows)
+    return fixed_generator(purpose, position).random(n_rows)
+
+
+def fixed_generator(purpose: int, position: int = 0) -> np.random.Generator:
+    """For fitting and measuring. A release never draws from it."""
+    return np.random.default_rng([_SEED, purpose, position])

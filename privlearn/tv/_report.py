@@ -56,6 +56,7 @@ def build_report(
     states = model.quantizer.assign(codes)
     notes = [
         *_cautions.about_fit(model, private),
+        *_cautions.about_detail(model, records),
         *_cautions.about_search(model),
         *_cautions.about_estimate(model),
         *_cautions.about_batch(model, private, codes, states),
@@ -193,18 +194,7 @@ def _passed_through(
 ) -> tuple[Figure, Detail]:
     """What each untouched column leaks, and all of them together with the release."""
     n_groups, min_rows = int(members.max()) + 1, model.findings.min_rows
-    usable, rows = [], []
-    for column in passed:
-        try:
-            levels = learn_levels(column, min_rows, 64, 16)
-        except DataError:  # an identifier, or values that cannot be compared
-            rows.append((str(column.name), np.nan, "may identify every record"))
-            continue
-        usable.append(column)
-        leakage = tv_leakage(
-            cross(members, levels.code(column), (n_groups, len(levels) + 1), weights)
-        )
-        rows.append((str(column.name), leakage, "" if levels.exact else "binned"))
+    usable, detail = leakage_of_each(passed, members, weights, min_rows)
     worst = together = tv_leakage(np.diag(np.bincount(members, weights)))
     if len(usable) == len(passed):
         try:
@@ -225,10 +215,24 @@ def _passed_through(
                 cross(cells, states, (n_groups * width, len(model.channel)), weights)
                 @ model.channel
             )
-            together = max(tv_leakage(released.reshape(n_groups, -1)), *(row[1] for row in rows))
+            together = max(tv_leakage(released.reshape(n_groups, -1)), *detail.frame["leakage"])
     note = "an estimate" if together < worst else "the most possible"
+    return Figure("Leakage with passed-through columns", together, note=note), detail
+
+
+def leakage_of_each(
+    passed: Sequence[pd.Series], members: Ints, weights: Floats, min_rows: int
+) -> tuple[list[pd.Series], Detail]:
+    """The passed-through columns that can be measured, and what each leaks alone."""
+    usable, rows = [], []
+    for column in passed:
+        try:
+            levels = learn_levels(column, min_rows, 64, 16)
+        except DataError:  # an identifier, or values that cannot be compared
+            rows.append((str(column.name), np.nan, "may identify every record"))
+            continue
+        usable.append(column)
+        joint = cross(members, levels.code(column), (members.max() + 1, len(levels) + 1), weights)
+        rows.append((str(column.name), tv_leakage(joint), "" if levels.exact else "binned"))
     table = pd.DataFrame(rows, columns=["column", "leakage", "note"])
-    return (
-        Figure("Leakage with passed-through columns", together, note=note),
-        Detail("Leakage of each passed-through column", table),
-    )
+    return usable, Detail("Leakage of each passed-through column", table)

@@ -1,11 +1,12 @@
-"""A fitted channel as versioned JSON. docs/tv-files.md describes the format."""
+"""A fit as versioned JSON. docs/tv-files.md describes the format."""
 
 from __future__ import annotations
 
 import hashlib
 import json
 import os
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ from privlearn.tv._settings import Settings, check_settings
 FORMAT = "privlearn.tv"
 VERSION = 2
 MOST_BYTES = 256 * 2**20
+_DAMAGE = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,16 +46,71 @@ class Saved:
         settings = asdict(self.model.settings)
         if settings["utility"] == "cost":
             settings["utility"] = self.model.objective
-        return settings | {
-            "sensitive": [self.labels[k] for k in self.roles.sensitive] or None,
-            "columns": [self.labels[k] for k in self.roles.private],
-            "remainder": "passthrough" if self.roles.passed else "drop",
-        }
+        return settings | self.roles.parameters(self.labels)
 
-    def empty_frame(self) -> Frame:
-        columns = pd.Index(self.labels, dtype=object, tupleize_cols=False)
-        data = pd.DataFrame(columns=columns) if self.named else np.empty((0, len(columns)))
-        return Frame.of(data, allow_empty=True)
+
+def empty_frame(labels: Sequence[Hashable], named: bool) -> Frame:
+    columns = pd.Index(labels, dtype=object, tupleize_cols=False)
+    data = pd.DataFrame(columns=columns) if named else np.empty((0, len(columns)))
+    return Frame.of(data, allow_empty=True)
+
+
+@dataclass(frozen=True)
+class JsonFormat:
+    """A kind of file: its name and version, what it holds and whose it is, and its sections."""
+
+    name: str
+    version: int
+    thing: str
+    owner: str
+    sections: Mapping[str, type]
+
+    def write(self, path: str | os.PathLike[str], saved: Any) -> None:
+        content = _json.encode(saved, self.sections)
+        document = {
+            "format": self.name,
+            "version": self.version,
+            "sha256": _digest(content),
+            "content": content,
+        }
+        write_text(path, _json.layout(document) + "\n")
+
+    def read(
+        self,
+        path: str | os.PathLike[str],
+        is_sound: Callable[[Any], bool],
+        upgrades: Mapping[int, Callable[[Any], None]] | None = None,
+    ) -> Any:
+        """``upgrades`` change the content of each older version to that of this one."""
+        if Path(path).stat().st_size > MOST_BYTES:
+            raise FileFormatError(
+                f"{path} is past the limit of {MOST_BYTES >> 20} MiB for {self.thing}."
+            )
+        try:
+            document = json.loads(Path(path).read_bytes())
+        except (ValueError, RecursionError):
+            raise FileFormatError(
+                f"{path} is not JSON: it is damaged, or {self.owner}.save did not write it."
+            ) from None
+        if not isinstance(document, dict) or document.get("format") != self.name:
+            raise FileFormatError(f"{path} is not {self.thing} that {self.owner}.save wrote.")
+        version = document.get("version")
+        if isinstance(version, int) and version > self.version:
+            raise FileFormatError(
+                f"{path} has format version {version}, from a newer privlearn. This one reads up "
+                f"to version {self.version}: upgrade it."
+            )
+        with suppress(*_DAMAGE):
+            if document["sha256"] == _digest(document["content"]):
+                if version != self.version:
+                    (upgrades or {})[document["version"]](document["content"])
+                saved = _json.decode(document["content"], self.sections)
+                if is_sound(saved):
+                    return saved
+        raise FileFormatError(
+            f"{path} is damaged, or was changed after it was saved. Save it again from the fitted "
+            f"{self.owner}."
+        )
 
 
 # The names of these classes' fields are the keys of the file: renaming one needs a new VERSION.
@@ -70,54 +127,20 @@ _SECTIONS = {
     "clusters": Clusters,
     "forest": BoostedTrees,
 }
+_FORMAT = JsonFormat(FORMAT, VERSION, "a channel", "TVPrivatizer", _SECTIONS)
 
 
 def write(path: str | os.PathLike[str], saved: Saved) -> None:
-    content = _json.encode(saved, _SECTIONS)
-    document = {
-        "format": FORMAT,
-        "version": VERSION,
-        "sha256": _digest(content),
-        "content": content,
-    }
-    write_text(path, _json.layout(document) + "\n")
+    _FORMAT.write(path, saved)
 
 
 def read(path: str | os.PathLike[str]) -> Saved:
-    if Path(path).stat().st_size > MOST_BYTES:
-        raise FileFormatError(f"{path} is past the limit of {MOST_BYTES >> 20} MiB for a channel.")
-    damaged = FileFormatError(
-        f"{path} is damaged, or was changed after it was saved. Save it again from the fitted "
-        "TVPrivatizer."
-    )
-    try:
-        document = json.loads(Path(path).read_bytes())
-    except (ValueError, RecursionError):
-        raise FileFormatError(
-            f"{path} is not JSON: it is damaged, or TVPrivatizer.save did not write it."
-        ) from None
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise FileFormatError(f"{path} is not a channel that TVPrivatizer.save wrote.")
-    version = document.get("version")
-    if isinstance(version, int) and version > VERSION:
-        raise FileFormatError(
-            f"{path} has format version {version}, from a newer privlearn. This one reads up to "
-            f"version {VERSION}: upgrade it."
-        )
-    try:
-        if version in (1, VERSION) and document["sha256"] == _digest(document["content"]):
-            if version == 1:
-                _upgrade(document["content"]["model"])
-            saved = _json.decode(document["content"], _SECTIONS)
-            if _is_sound(saved):
-                return saved
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        pass
-    raise damaged
+    return _FORMAT.read(path, _is_sound, {1: _upgrade})
 
 
-def _upgrade(model: dict[str, Any]) -> None:
+def _upgrade(content: dict[str, Any]) -> None:
     """Version 1 does not say if the fit was weighted, but its shares and row counts then differ."""
+    model = content["model"]
     found = model["findings"]
     prior, states, groups, distances = (
         _json.decode(part, {})
@@ -141,13 +164,11 @@ def _is_sound(saved: Saved) -> bool:
     model, roles = saved.model, saved.roles
     check_settings(saved.parameters())
     quantizer, channel = model.quantizer, model.channel
-    positions = [*roles.sensitive, *roles.private, *roles.passed]
     every_code = [np.arange(len(level) + 1) for level in quantizer.levels]
     quantizer.assign([np.resize(codes, max(map(len, every_code))) for codes in every_code])
     forests = quantizer.states.forests if isinstance(quantizer.states, Clusters) else ()
     return bool(
-        len(set(positions)) == len(positions)
-        and set(positions) <= set(range(len(saved.empty_frame().labels)))
+        roles.fit_in(len(empty_frame(saved.labels, saved.named).labels))
         and len(roles.private) == len(quantizer.levels)
         and len(roles.private) == len(model.state_values) == len(model.output_values)
         and len(channel) == len(quantizer) + 1 == len(model.prior) + 1
@@ -156,13 +177,13 @@ def _is_sound(saved: Saved) -> bool:
         and np.allclose(channel[-1], model.prior @ channel[:-1], rtol=0, atol=1e-9)
         and all(len(values) == len(quantizer) for values in model.state_values)
         and all(len(values) == channel.shape[1] for values in model.output_values)
-        and all(_is_sound_column(level) for level in quantizer.levels)
+        and all(is_sound_column(level) for level in quantizer.levels)
         and all(forest.leaves.shape[1] == LEAVES for forest in forests)
         and len(model.findings.groups) == len(model.findings.group_leakage)
     )
 
 
-def _is_sound_column(levels: Codebook) -> bool:
+def is_sound_column(levels: Codebook) -> bool:
     n_numbers = len(levels.numbers)
     return bool(
         len(levels.counts) == len(levels) + 1

@@ -20,6 +20,7 @@ REACHED = {
     "audit": TABLES,
     "laplace": ["noise", "io"],
     "tv": ["tv", "io"],
+    "erase": ["tv/_erasure", "tv/_eraser.py", "tv/_base.py", "io"],
     "apply": [*TABLES, "noise", "tv"],
 }
 # A keyword argument, a call, a class in CamelCase, or one of Python's constants.

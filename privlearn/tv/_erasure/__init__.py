@@ -1,0 +1,1 @@
+"""What ``AttributeEraser`` is made of. docs/eraser-method.md describes the method."""

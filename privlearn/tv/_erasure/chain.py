@@ -1,0 +1,233 @@
+"""A chain of couplings, which makes one column after another independent of the group.
+
+For each column, ``p`` is its distribution given the group and the columns released so far, and
+``q`` is everyone's distribution given the same values in the raw data. A coupling turns ``p`` into
+``q``. If both were exact, every group's release would have the joint distribution of the raw rows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from privlearn._core.arrays import Floats, Ints
+from privlearn.metrics._leakage import mutual_information, tv_leakage
+from privlearn.tv._erasure.columns import ColumnScale, Uniform
+from privlearn.tv._erasure.couplings import maximal_coupling, quantile_coupling
+from privlearn.tv._erasure.network import Singles, single, softmax, train
+from privlearn.tv._tally import cross
+
+_MOST_PARENTS = 24
+_SURPRISE = 5  # a pair that chance would give this many rows, and that has none, is impossible
+_GATE = 3  # the size of a group's indicator, which lets it switch hidden units on and off cheaply
+_PIECE = 2048  # rows at a time, which keeps the work in the processor's cache
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainLink:
+    """The network that gives one column's ``p`` and ``q``.
+
+    Attributes
+    ----------
+    column : int
+    parents : tuple of int
+        The earlier columns that it reads.
+    by_code, by_context : array
+        What each code of each parent, and each number of the context, adds to the units.
+    floors, biases : array
+        A row for each group, and a last one for ``q``. The logits are
+        ``maximum(units, floors[group]) @ last + biases[group]``.
+    impossible : tuple of array
+        For each parent, the pairs of its code and this column's that are never released.
+    """
+
+    column: int
+    parents: tuple[int, ...]
+    by_code: Singles
+    by_context: Singles
+    floors: Singles
+    last: Singles
+    biases: Singles
+    impossible: tuple[Ints, ...]
+
+    def release(
+        self,
+        scales: Sequence[ColumnScale],
+        codes: Sequence[Ints],
+        context: Singles,
+        groups: Ints,
+        uniform: Uniform,
+    ) -> Ints:
+        """New codes for the column. A row of the unknown group -1 gets a plain draw from ``q``."""
+        scale, n_bins = scales[self.column], len(scales[self.column].levels.numbers)
+        rules = []
+        for parent, pairs in zip(self.parents, self.impossible, strict=True):
+            if len(pairs):
+                allowed = np.ones((scales[parent].size, scale.size), dtype=bool)
+                allowed[pairs[:, 0], pairs[:, 1]] = False
+                rules.append((allowed, codes[parent]))
+        released = np.where(groups < 0, scale.size - 1, codes[self.column])
+        for rows in _pieces(len(groups)):
+            units = self.units(scales, codes, context, rows)
+            p, q = self.chances(units, groups[rows]), self.chances(units, np.array([-1]))
+            p[:-1, np.flatnonzero(groups[rows] < 0)] = 1e-20
+            if rules:
+                possible = np.logical_and.reduce([a.take(c[rows], axis=0) for a, c in rules])
+                q *= np.maximum(np.ascontiguousarray(possible.T), np.float32(1e-12))
+            q[-1] = 0
+            q *= 1 / q.sum(axis=0)
+            released[rows] = (
+                quantile_coupling(released[rows], p, q, n_bins, uniform)
+                if scale.numeric
+                else maximal_coupling(released[rows], p, q, uniform)
+            )
+        return released
+
+    def units(
+        self, scales: Sequence[ColumnScale], codes: Sequence[Ints], context: Singles, rows: slice
+    ) -> Singles:
+        n_rows, width = len(context[rows]), len(self.parents)
+        places, start = np.empty((n_rows, width), dtype=np.int32), 0
+        for k, parent in enumerate(self.parents):
+            places[:, k] = codes[parent][rows] + start
+            start += scales[parent].size
+        ends = np.arange(n_rows + 1, dtype=np.int32) * width
+        chosen = np.ones(places.size, np.float32), places.ravel(), ends
+        units = sparse.csr_array(chosen, (n_rows, start)) @ single(self.by_code)
+        return units + context[rows] @ single(self.by_context) if context.size else units
+
+    def chances(self, units: Singles, groups: Ints) -> Singles:
+        scores = single(self.last).T @ np.maximum(units, single(self.floors).take(groups, axis=0)).T
+        scores += single(self.biases).T.take(groups, axis=1)
+        return softmax(scores)
+
+
+def run_chain(
+    links: Sequence[ChainLink],
+    scales: Sequence[ColumnScale],
+    codes: Sequence[Ints],
+    context: Singles,
+    groups: Ints,
+    uniform: Uniform,
+) -> list[Ints]:
+    released = list(codes)
+    for link in links:
+        released[link.column] = link.release(scales, released, context, groups, uniform)
+    return released
+
+
+def learn_chain(
+    scales: Sequence[ColumnScale],
+    codes: Sequence[Ints],
+    contexts: tuple[Singles, Singles],
+    groups: Ints,
+    traits: Singles,
+    weights: Floats,
+    rng: np.random.Generator,
+) -> tuple[tuple[ChainLink, ...], list[Ints]]:
+    """The links, least revealing column first, and one release of the rows.
+
+    Parameters
+    ----------
+    contexts : pair of arrays of shape (n_rows, n_numbers)
+        A summary of the columns outside the chain, raw and as released.
+    groups : array of shape (n_rows,)
+    traits : array of shape (n_groups, n_traits)
+        Indicators of what groups share, through which a small group learns from the others.
+    weights : array of shape (n_rows,)
+        The groups are made alike with these weights on their rows.
+    """
+    n_rows, known = len(groups), groups >= 0
+    weights = weights * known / max((weights * known).mean(), 1e-300)
+    leakages = [
+        tv_leakage(cross(groups * known, column, (len(traits) + 1, scale.size), weights) + 1e-12)
+        for scale, column in zip(scales, codes, strict=True)
+    ]
+    tokens = np.zeros((len(traits) + 1, traits.shape[1] + 1), np.float32)
+    tokens[:-1, 1:], tokens[:, 0] = _GATE * traits, 1
+    everyone = np.full(n_rows, -1)
+    links: list[ChainLink] = []
+    released = list(codes)
+    for column in np.lexsort(([s.numeric for s in scales], np.round(leakages, 9))).tolist():
+        scale = scales[column]
+        parents, impossible = _relations(scales, codes, [link.column for link in links], column)
+        views = [(codes, contexts[0], everyone), (released, contexts[1], groups)]
+        features = np.stack(
+            [
+                np.hstack(
+                    [
+                        *(scales[k].basis.take(seen[k], axis=0) for k in parents),
+                        context,
+                        tokens[who],
+                    ]
+                )
+                for seen, context, who in views
+            ]
+        )
+        both = np.stack([np.ones(n_rows), weights]).astype(np.float32)
+        network = train(features, codes[column], both, scale.basis, rng)
+        widths = [*(scales[k].basis.shape[1] for k in parents), contexts[0].shape[1]]
+        *by_parent, by_context, by_token = np.split(network.first, np.cumsum(widths))
+        by_code = [scales[k].basis @ part for k, part in zip(parents, by_parent, strict=True)]
+        shifts = tokens @ by_token  # max(unit + shift, 0) is max(unit, -shift) + shift
+        link = ChainLink(
+            column,
+            parents,
+            np.vstack([network.first[:0], *by_code]),
+            by_context,
+            np.where(np.arange(len(network.last)) < network.n_hidden, -shifts, np.float32(-1e30)),
+            network.last,
+            shifts @ network.last + network.bias,
+            impossible,
+        )
+        for view, shares in zip(views, both, strict=True):
+            link = _calibrated(link, scales, *view, shares)
+        links.append(link)
+        released[column] = link.release(scales, released, contexts[1], groups, rng.random)
+    return tuple(links), released
+
+
+def _relations(
+    scales: Sequence[ColumnScale], codes: Sequence[Ints], earlier: Sequence[int], column: int
+) -> tuple[tuple[int, ...], tuple[Ints, ...]]:
+    """The earlier columns that tell most about this one, and the pairs that never occur."""
+    found = []
+    for k in earlier:
+        counts = cross(codes[k], codes[column], (scales[k].size, scales[column].size))
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / counts.sum()
+        determined = (counts[:-1] > 0).sum(axis=1).max() == 1
+        never = (counts == 0) & (expected >= (1e-9 if determined else _SURPRISE))
+        found.append((-mutual_information(counts), k, np.argwhere(never)))
+    best = sorted(found, key=lambda item: item[:2])[:_MOST_PARENTS]
+    return tuple(item[1] for item in best), tuple(item[2] for item in best)
+
+
+def _calibrated(
+    link: ChainLink,
+    scales: Sequence[ColumnScale],
+    codes: Sequence[Ints],
+    context: Singles,
+    groups: Ints,
+    weights: Singles,
+) -> ChainLink:
+    """Shift each group's biases until its predicted counts are its real ones."""
+    biases, n_rows = link.biases.copy(), len(groups)
+    members = groups % len(biases)
+    chances = np.vstack(
+        [link.chances(link.units(scales, codes, context, r), groups[r]).T for r in _pieces(n_rows)]
+    )
+    counts = cross(members, codes[link.column], biases.shape, weights)
+    summing = sparse.csr_array((weights, (members, np.arange(n_rows))), (len(biases), n_rows))
+    for _ in range(4):
+        factors = ((counts + 1) / (summing @ chances + 1)).astype(np.float32)
+        biases += np.log(factors)
+        chances *= factors[members]
+        chances /= (chances @ np.ones(chances.shape[1], np.float32))[:, None]
+    return replace(link, biases=biases)
+
+
+def _pieces(n_rows: int) -> list[slice]:
+    return [slice(start, start + _PIECE) for start in range(0, n_rows, _PIECE)]
