@@ -17,7 +17,7 @@ from privlearn.exceptions import FileFormatError, SizeLimitError
 GZIP, ZIP = b"\x1f\x8b", b"PK\x03\x04"
 MAX_UNPACKED_BYTES = 1 << 30
 
-_WORKBOOK_PARTS = {"[Content_Types].xml", "mimetype"}
+_WORKBOOK_PARTS = {"[Content_Types].xml", "xl/workbook.xml", "mimetype"}
 _PAPERS = (".pdf", ".md", ".doc", ".docx", ".rtf", ".html", ".htm")
 _PAPER_NAMES = ("readme", "license", "licence", "codebook")
 
