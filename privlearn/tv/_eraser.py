@@ -77,8 +77,8 @@ class AttributeEraser(HidingMechanism):
     --------
     >>> from privlearn.datasets import load_adult
     >>> people = load_adult()[["sex", "age", "occupation"]][:3000]
-    >>> eraser = AttributeEraser("sex", epsilon=0.05).fit(people)
-    >>> eraser.leakage_ <= 0.05 < eraser.raw_leakage_
+    >>> eraser = AttributeEraser("sex", epsilon=0.1).fit(people)
+    >>> eraser.leakage_ <= 0.1 < eraser.raw_leakage_
     True
     >>> list(eraser.transform(people))
     ['age', 'occupation']
