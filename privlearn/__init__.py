@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from privlearn.noise import GaussianMechanism, LaplaceMechanism, RandomizedResponse, Synthesizer
     from privlearn.tables import (
+        CellKeyPerturber,
         CellPerturber,
         CellSuppressor,
         ControlledRounder,
@@ -32,6 +33,7 @@ __version__ = version("privlearn")
 
 __all__ = [
     "AttributeEraser",
+    "CellKeyPerturber",
     "CellPerturber",
     "CellSuppressor",
     "ControlledRounder",
@@ -58,6 +60,7 @@ _EXPORTS = {
     "compose": ("PrivateTraining", "SyntheticTraining", "pipeline_report", "release_with_report"),
     "noise": ("GaussianMechanism", "LaplaceMechanism", "RandomizedResponse", "Synthesizer"),
     "tables": (
+        "CellKeyPerturber",
         "CellPerturber",
         "CellSuppressor",
         "ControlledRounder",

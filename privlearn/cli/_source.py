@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _COLUMN_TYPES = {
     **dict.fromkeys(["index", "columns", "contributor"], "code"),
-    **dict.fromkeys(["values", "weight", "frequency"], "number"),
+    **dict.fromkeys(["values", "weight", "frequency", "record_key"], "number"),
 }
 
 

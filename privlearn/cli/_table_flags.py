@@ -75,6 +75,17 @@ table = _flags.together(
         metavar="RANGE",
         help="Cells whose contributors all give 0. Each must be able to reach RANGE.",
     ),
+    _rule(
+        "--group-disclosure",
+        "group",
+        metavar="VARIABLE",
+        help="Groups whose members all fall in one category of VARIABLE, or with 'any', of any.",
+    ),
+    _rule(
+        "--hidden-sums",
+        is_flag=True,
+        help="Judge the known sum of a line's hidden cells by the other rules too.",
+    ),
     _rule("--cell", multiple=True, metavar="ROW,COLUMN", help="This cell. Repeatable."),
     parsed(
         "--protection",
@@ -183,6 +194,10 @@ def settle(given: dict[str, Any]) -> None:
         rules.append({"name": "p_percent", "p": p})
     if level := given.pop("zero"):
         rules.append({"name": "zero", "level": level})
+    if variable := given.pop("group"):
+        rules.append({"name": "group", "variable": None if variable == "any" else variable})
+    if given.pop("hidden_sums"):
+        rules.append({"name": "hidden_sums"})
     given["rules"] = rules or None
     given["sensitive"] = [tuple(_flags.split(cell)) for cell in given.pop("cell")] or None
     _flags.settle_totals(given)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 _MECHANISMS = {
     "AttributeEraser": "erase",
+    "CellKeyPerturber": "cell-key",
     "CellPerturber": "perturb",
     "CellSuppressor": "suppress",
     "ControlledRounder": "round",
@@ -25,6 +26,8 @@ _MECHANISMS = {
 }
 _RULES = {
     "Dominance": "dominance",
+    "GroupDisclosure": "group",
+    "HiddenSums": "hidden_sums",
     "MinFrequency": "min_frequency",
     "PPercent": "p_percent",
     "ZeroRule": "zero",

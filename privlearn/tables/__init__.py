@@ -2,6 +2,7 @@
 
 from privlearn.tables._auditing.findings import Audit
 from privlearn.tables._auditing.published.beside import audit
+from privlearn.tables._cell_key import CellKeyPerturber, CellKeyResult
 from privlearn.tables._compare import compare
 from privlearn.tables._files.apriori import read_apriori
 from privlearn.tables._files.hrc import read_hrc
@@ -9,6 +10,8 @@ from privlearn.tables._files.jj import read_jj
 from privlearn.tables._files.jj_writer import write_jj
 from privlearn.tables._files.microdata import Microdata, read_argus_microdata
 from privlearn.tables._files.tabular import read_argus_table, read_suppressed
+from privlearn.tables._keys import perturbation_table, record_keys
+from privlearn.tables._line_rules import GroupDisclosure, HiddenSums
 from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._perturber import CellPerturber
@@ -33,11 +36,15 @@ from privlearn.tables._threshold_result import ThresholdResult
 
 __all__ = [
     "Audit",
+    "CellKeyPerturber",
+    "CellKeyResult",
     "CellPerturber",
     "CellSuppressor",
     "Contributions",
     "ControlledRounder",
     "Dominance",
+    "GroupDisclosure",
+    "HiddenSums",
     "Hierarchy",
     "Microdata",
     "MinFrequency",
@@ -56,12 +63,14 @@ __all__ = [
     "list_rules",
     "make_policy",
     "make_rule",
+    "perturbation_table",
     "read_apriori",
     "read_argus_microdata",
     "read_argus_table",
     "read_hrc",
     "read_jj",
     "read_suppressed",
+    "record_keys",
     "register_policy",
     "register_rule",
     "write_jj",

@@ -14,6 +14,7 @@ from privlearn._core.arrays import Floats, Mask
 from privlearn._core.registry import Registry
 from privlearn._core.validation import check_choice, check_integer, check_number, listing
 from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
+from privlearn.tables._line_rules import GroupDisclosure, HiddenSums
 from privlearn.tables._table import Table
 
 Rule = Callable[[Table], Any]
@@ -232,6 +233,8 @@ RULES: Registry[Any] = Registry(
         "p_percent": PPercent,
         "pq": PPercent,
         "zero": ZeroRule,
+        "group": GroupDisclosure,
+        "hidden_sums": HiddenSums,
     },
 )
 
@@ -298,7 +301,7 @@ def as_rules(rules: Any) -> list[Rule]:
 
 def rule_name(rule: Rule) -> str:
     """What reports call ``rule``."""
-    if isinstance(rule, (MinFrequency, Dominance, PPercent, ZeroRule)):
+    if isinstance(rule, (MinFrequency, Dominance, PPercent, ZeroRule, GroupDisclosure, HiddenSums)):
         return str(rule)
     name = rule.name if isinstance(rule, _NamedRule) else getattr(rule, "__name__", "")
     name = name or type(rule).__name__

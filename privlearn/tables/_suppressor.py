@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
 from collections.abc import Hashable, Mapping
@@ -13,10 +14,17 @@ import numpy as np
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.progress import Deadline
 from privlearn._core.validation import check_choice, check_number
-from privlearn.exceptions import InfeasibleError, ParameterError, PrivacyWarning, TimeLimitError
+from privlearn.exceptions import (
+    InfeasibleError,
+    ParameterError,
+    PrivacyWarning,
+    SolverError,
+    TimeLimitError,
+)
 from privlearn.tables._assess import assess_as, weigh
 from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._auditing.findings import audit_release, bounds_of_pattern
+from privlearn.tables._auditing.hidden_sums import exposed_sums, rules_for_sums
 from privlearn.tables._auditing.published.entries import span_of
 from privlearn.tables._auditing.published.markers import (
     SECONDARY_MARKER,
@@ -28,6 +36,7 @@ from privlearn.tables._model.checks import is_exact
 from privlearn.tables._model.layout import is_whole
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.sizes import stated_in_labels
+from privlearn.tables._rules import as_rules
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._table import Table
@@ -189,6 +198,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             raise _infeasible(table, clash, "while a label states it. Take 'n=' out of the labels.")
         problem = replace(problem, must_publish=problem.must_publish | stated)
         problem, found = self._search_with_margins(table, problem, deadline)
+        found = self._with_safe_sums(table, problem, found)
         if self.method == "partial":
             lower, upper, published_cost = found.lower, found.upper, found.published_cost
             hints = None
@@ -245,6 +255,34 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             "even if every cell that may be hidden is hidden. Publish fewer cells by force, widen "
             "the bounds, lower the protection levels, or merge small categories.",
         )
+
+    def _with_safe_sums(self, table: Table, problem: Problem, found: Any) -> Any:
+        """Under ``HiddenSums``, make each exposed sum a sensitive cell and search again."""
+        rules = rules_for_sums([] if self.rules is None else as_rules(self.rules))
+        if rules and self.method == "partial":
+            raise ParameterError("Hidden sums can be judged only with method='complete'.")
+        first, sums, n = found, None, len(table)
+        for attempt in itertools.count() if rules else ():
+            hidden = found.suppressed[:n]
+            new = exposed_sums(table, problem, *bounds_of_pattern(table.values, hidden), rules)
+            if not len(new):
+                break
+            if attempt > n:
+                raise SolverError("The search for a release with safe hidden sums did not end.")
+            sums = new if sums is None else sums + new
+            # Where a search was long, what it hid comes free, so that the next is short.
+            free = hidden & (attempt > 2 or not found.optimal)
+            wider = sums.added_to(replace(problem, weights=np.where(free, 0.0, problem.weights)))
+            try:
+                found = self._search(wider, Deadline(self.time_limit))
+            except InfeasibleError:
+                why = "together, since their sum is known and fails a rule. Merge categories."
+                raise _infeasible(table, np.unique(new.members.indices), why) from None
+        if found is first:
+            return found
+        cost = problem.weights[hidden & ~problem.sensitive].sum()
+        optimal = bool(first.optimal and cost <= first.cost)
+        return replace(first, suppressed=hidden, cost=cost, optimal=optimal, witnesses=None)
 
     def _search(self, problem: Problem, deadline: Deadline) -> Any:
         seconds = None if self.time_limit is None else deadline.remaining

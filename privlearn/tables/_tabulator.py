@@ -86,6 +86,8 @@ class Tabulator(TableTransformer):
     crossings : list of lists of columns, or int, optional
         The sets of variables to cross, each with all its totals; or a number k, for every set of k
         variables. They are protected together. By default all variables are crossed.
+    record_key : column, optional
+        Each row's key, such as ``record_keys`` makes, for ``CellKeyPerturber``.
 
     Attributes
     ----------
@@ -133,6 +135,7 @@ class Tabulator(TableTransformer):
         output: str = "auto",
         sparse: bool | str = "auto",
         crossings: Any = None,
+        record_key: Any = None,
     ) -> None:
         self.index = index
         self.columns = columns
@@ -152,6 +155,7 @@ class Tabulator(TableTransformer):
         self.output = output
         self.sparse = sparse
         self.crossings = crossings
+        self.record_key = record_key
 
     def tabulate(self, X: Any) -> Table:
         """The ``Table`` of the records ``X``, whatever ``output`` says."""
@@ -202,7 +206,7 @@ class Tabulator(TableTransformer):
     def column_types(self) -> dict[str, str]:
         """Amounts are numbers, and a variable has the type of its declared codes."""
         declared = self.categories if isinstance(self.categories, Mapping) else {}
-        amounts = [self.values, self.weight, self.frequency]
+        amounts = [self.values, self.weight, self.frequency, self.record_key]
         types = {str(name): _type_of(codes) for name, codes in declared.items()}
         return types | {name: "number" for name in amounts if isinstance(name, str)}
 
@@ -234,7 +238,7 @@ class Tabulator(TableTransformer):
         if not down:
             raise ParameterError("index must name at least one column, for the table's rows.")
         others = {}
-        for name in ("values", "weight", "contributor", "frequency"):
+        for name in ("values", "weight", "contributor", "frequency", "record_key"):
             given = getattr(self, name)
             found = [] if given is None else frame.locate(given, name)
             if given is not None and len(found) != 1:
@@ -269,6 +273,8 @@ class Tabulator(TableTransformer):
                 "Give frequency or values, not both. Rules for magnitudes need each contribution, "
                 "which a row that stands for several records does not show: pass the records."
             )
+        if self.frequency is not None and self.record_key is not None:
+            raise ParameterError("Give frequency or record_key, not both: each record needs a key.")
         if self.distinct and self.contributor is None:
             raise ParameterError("distinct=True counts contributors. Name them with contributor=.")
         if self.distinct and not (self.values is None and self.weight is None):

@@ -246,7 +246,7 @@ def _contributions(tables: Sequence[BaseTable], first: Ints) -> Contributions | 
     if not known:
         return None
     joined: dict[str, Any] = {}
-    for name in ("counts", "largest", "absolute", "sole", "weighted"):
+    for name in ("counts", "largest", "absolute", "sole", "weighted", "keys"):
         arrays = [getattr(part, name) for part in known]
         absent = [array is None for array in arrays]
         if any(absent) and not all(absent):

@@ -9,6 +9,9 @@ import numpy as np
 
 from privlearn.exceptions import DataError
 
+KEY_RANGE = 2**32
+"""Record keys are whole numbers below this, so that their sums are exact in 64 bits."""
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Contributions:
@@ -28,6 +31,8 @@ class Contributions:
         contributor is alone; -1 elsewhere.
     weighted : array of shape (n_cells,), optional
         The sum of the contributors' sampling weights.
+    keys : array of shape (n_cells,), optional
+        The sum of the record keys.
     counted : bool, default=True
         False says that ``counts`` are only the fewest contributors that each cell can have.
     """
@@ -38,14 +43,16 @@ class Contributions:
     absolute: Any = None
     sole: Any = None
     weighted: Any = None
+    keys: Any = None
     counted: bool = True
 
     def __post_init__(self) -> None:
         n = np.size(self.counts)
-        for name in ("counts", "largest", "absolute", "sole", "weighted"):
+        for name in ("counts", "largest", "absolute", "sole", "weighted", "keys"):
             if getattr(self, name) is None:
                 continue
-            array = np.array(getattr(self, name), dtype=np.int64 if name == "sole" else np.float64)
+            whole = name in ("sole", "keys")
+            array = np.array(getattr(self, name), dtype=np.int64 if whole else np.float64)
             if array.ndim != (2 if name == "largest" else 1) or len(array) != n:
                 raise DataError(f"The contributions' {name} must have one entry for each cell.")
             if name != "sole" and not (np.isfinite(array) & (array >= 0)).all():

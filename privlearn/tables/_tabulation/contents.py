@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from privlearn._core.arrays import Floats, Ints
-from privlearn.exceptions import SizeLimitError
+from privlearn.exceptions import DataError, SizeLimitError
 from privlearn.tables._model.numbers import tidy
 from privlearn.tables._model.rollup import Rollup, follow, group_rows
 from privlearn.tables._tabulation.tally import (
@@ -19,6 +19,7 @@ from privlearn.tables._tabulation.tally import (
     WEIGHTED_SIZE,
     Tally,
     TallyPlan,
+    add_keys,
     largest_by,
     sum_rows,
 )
@@ -38,10 +39,12 @@ def cell_contents(tally: Tally, plan: TallyPlan, rollup: Rollup) -> Contents:
         "values": tidy(rollup.add(tally.sums[:, TOTAL]), tally.decimals),
         "lower": np.full(n_cells, -np.inf if plan.signed else 0.0),
     }
+    if tally.key_sums is not None:
+        contents["keys"] = rollup.add(tally.key_sums)  # type: ignore[arg-type]
     if tally.ids is not None:
         return contents | _by_contributor(tally, tally.ids, plan, rollup)
     wanted = {
-        ("counts", RECORDS): plan.values is not None or plan.weight is not None,
+        ("counts", RECORDS): (plan.values, plan.weight, plan.record_key) != (None,) * 3,
         ("absolute", WEIGHTED_SIZE): plan.signed,
         ("weighted", WEIGHT): plan.weight is not None,
     }
@@ -68,6 +71,7 @@ def _by_contributor(tally: Tally, ids: Ints, plan: TallyPlan, rollup: Rollup) ->
     n_cells, cell = len(rollup.cells), np.flatnonzero(tally.sums[:, RECORDS] > 0)
     known, person, cells_of = np.unique(ids[cell], return_inverse=True, return_counts=True)
     sums: Floats = tally.sums[cell]
+    own_keys = _keys_of(tally, cell, person) if plan.distinct else None
     for step in rollup.steps:
         if np.diff(step.indptr)[cell].sum() > MAX_CONTRIBUTIONS:
             raise SizeLimitError(
@@ -86,6 +90,8 @@ def _by_contributor(tally: Tally, ids: Ints, plan: TallyPlan, rollup: Rollup) ->
     sole[cell] = known[person]
     sole[counts != 1] = -1
     contents: Contents = {"counts": counts, "sole": sole}
+    if own_keys is not None:
+        contents["keys"] = add_keys(cell, own_keys[person], n_cells)
     if plan.distinct:
         # Attackers are granted every contributor who is in several cells. The others add up, so
         # each table that the audit finds possible is the table of some set of records.
@@ -103,3 +109,18 @@ def _by_contributor(tally: Tally, ids: Ints, plan: TallyPlan, rollup: Rollup) ->
         if plan.signed:
             contents["absolute"] = by_cell(sizes * weight)
     return contents
+
+
+def _keys_of(tally: Tally, entries: Ints, person: Ints) -> Ints | None:
+    """Each contributor's one key, so that a count of contributors ignores their numbers of rows."""
+    if tally.key_sums is None:
+        return None
+    sums, rows = tally.key_sums[entries], tally.sums[entries, RECORDS].astype(np.int64)
+    keys = np.zeros(person.max(initial=-1) + 1, dtype=np.int64)
+    keys[person] = sums // rows
+    if (keys[person] * rows != sums).any():
+        raise DataError(
+            "With distinct=True, all rows of a contributor must have one record key. Make the keys "
+            "from the contributors' ids."
+        )
+    return keys

@@ -15,6 +15,7 @@ from privlearn._core.validation import counted
 from privlearn.exceptions import DataError, DataTypeError
 from privlearn.tables._linking.provenance import Provenance, reference
 from privlearn.tables._model.axis import MAX_SPARSE_CELLS, check_size
+from privlearn.tables._model.contributions import KEY_RANGE
 from privlearn.tables._model.hierarchy import MISSING
 from privlearn.tables._model.numbers import MAX_DECIMALS, decimals_of
 from privlearn.tables._model.rollup import group_rows
@@ -37,6 +38,7 @@ class TallyPlan:
     frequency: Any = None
     distinct: bool = False
     nested_in: tuple[tuple[Any, tuple[Any, ...]], ...] = ()
+    record_key: Any = None
 
     @property
     def coarser(self) -> list[Any]:
@@ -99,6 +101,8 @@ class Tally:
         Without ids, the largest contributions to each entry.
     decimals : int or None
         The decimals of the weighted values.
+    key_sums : array or None
+        The sum of each entry's record keys.
     """
 
     names: list[Hashable]
@@ -110,6 +114,7 @@ class Tally:
     largest: Largest | None
     decimals: int | None
     provenance: Provenance | None = None
+    key_sums: Ints | None = None
 
 
 def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
@@ -157,6 +162,10 @@ def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
     largest = None
     if recipe.values is not None and ids is None:
         largest = largest_by(group, np.abs(x), w, (len(first), recipe.n_largest))
+    key_sums = None
+    if recipe.record_key is not None:
+        own_keys = _record_keys(column(recipe.record_key, "record_key")[kept])
+        key_sums = add_keys(group, own_keys, len(first))
     names, provenance = [variable.name for variable in variables], None
     if traced:
         rows = keys if recipe.frequency is None else keys[n > 0]
@@ -175,6 +184,7 @@ def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
         largest,
         _product_decimals(decimals_of(x), decimals_of(w)),
         provenance,
+        key_sums,
     )
 
 
@@ -197,6 +207,9 @@ def merge(one: Tally, other: Tally) -> Tally:
         )
     if ids is None:
         check_size(len(first), MAX_SPARSE_CELLS)
+    key_sums = None
+    if one.key_sums is not None and other.key_sums is not None:
+        key_sums = add_keys(group, np.r_[one.key_sums, other.key_sums], len(first))
     both = [one.decimals, other.decimals]
     return replace(
         one,
@@ -206,6 +219,7 @@ def merge(one: Tally, other: Tally) -> Tally:
         ids=None if ids is None else ids[first],
         sums=sum_rows(group, np.concatenate([one.sums, other.sums]), len(first)),
         largest=largest,
+        key_sums=key_sums,
         decimals=None if None in both else max(d or 0 for d in both),
     )
 
@@ -223,6 +237,28 @@ def occupied(tally: Tally, at: Ints) -> tuple[Tally, Ints]:
 
 def sum_rows(group: Ints, rows: Floats, n_groups: int) -> Floats:
     return np.column_stack([_sum_by(group, column, n_groups) for column in rows.T])
+
+
+def add_keys(group: Ints, keys: Ints, n_groups: int) -> Ints:
+    """Sums in integers, which do not depend on the order of the rows or on their chunks."""
+    sums = np.zeros(n_groups, dtype=np.int64)
+    np.add.at(sums, group, keys)
+    return sums
+
+
+def _record_keys(column: pd.Series) -> Ints:
+    """Whole keys as they are, and those between 0 and 1 on the scale of ``KEY_RANGE``."""
+    plain = isinstance(column.dtype, np.dtype) and column.dtype.kind in "iu"
+    keys = column.to_numpy() if plain else _numbers(column, "record_key")
+    least, most = keys.min(initial=0), keys.max(initial=0)
+    if least >= 0 and most < 1:
+        return np.floor(keys * float(KEY_RANGE)).astype(np.int64)
+    if least < 0 or most >= KEY_RANGE or not (plain or (keys == np.rint(keys)).all()):
+        raise DataError(
+            f"The record keys in {column.name!r} must all be whole numbers from 0 to 2**32 - 1, or "
+            "all be at least 0 and below 1."
+        )
+    return keys.astype(np.int64, copy=False)
 
 
 def _sum_by(group: Ints, terms: Floats, n_groups: int) -> Floats:

@@ -14,7 +14,9 @@ from privlearn._core.frames import column_labels
 from privlearn._core.validation import check_choice, check_number
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.tables._assess import assess, chosen_rules
+from privlearn.tables._auditing.attackers import PUBLIC
 from privlearn.tables._auditing.findings import Audit, bounds_of_pattern
+from privlearn.tables._auditing.hidden_sums import exposed_sums, rules_for_sums
 from privlearn.tables._auditing.published.alone import AloneAuditor
 from privlearn.tables._auditing.published.entries import Entries, StatedRange, read_cells
 from privlearn.tables._auditing.published.markers import check_markers, under_marker
@@ -142,6 +144,10 @@ def audit(
     found = audit_with_ratios(
         table.labels, problem, lower, upper, release.ratios, rounded=within > 0
     )
+    if (judges := rules_for_sums(chosen)) and not within:
+        found = _with_sums(
+            found, exposed_sums(table, problem, lower, upper, judges).members.indices
+        )
     reading = (*table.reading, *release.reading, *notes)
     hidden = found.hidden & ~table.remainders
     return replace(found, hidden=hidden, reading=reading, rules=tuple(map(rule_name, chosen)))
@@ -163,6 +169,15 @@ def _with_published_sizes(
             if (size := size_of(label)) >= 0 and with_size(one.label, size) == label:
                 figures[one.cell] = size
     return restated(table, figures), [(one.cell, figures[one.cell]) for one in stated]
+
+
+def _with_sums(found: Audit, cells: Any) -> Audit:
+    """The audit in which the ``cells`` of an exposed sum are not protected."""
+    assert found._verdict is not None
+    broken_by = found._verdict.broken_by.copy()
+    broken_by[cells] = PUBLIC
+    verdict = replace(found._verdict, broken_by=broken_by)
+    return replace(found, protected=verdict.protected[: len(found.labels)], _verdict=verdict)
 
 
 def _columns(data: Any) -> set[Hashable]:
