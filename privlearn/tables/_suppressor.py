@@ -22,7 +22,6 @@ from privlearn.exceptions import (
     TimeLimitError,
 )
 from privlearn.tables._assess import assess_as, weigh
-from privlearn.tables._auditing import audit_bounds
 from privlearn.tables._auditing.findings import audit_release, bounds_of_pattern
 from privlearn.tables._auditing.hidden_sums import exposed_sums, rules_for_sums
 from privlearn.tables._auditing.published.entries import span_of
@@ -240,15 +239,11 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
     ) -> tuple[Problem, Any]:
         """Search with the totals that the frame omits taken as public, if that can succeed."""
         strict = replace(problem, must_publish=problem.must_publish | table.omitted)
-        try:
-            return strict, self._search(strict, deadline)
-        except InfeasibleError as error:
-            cells = getattr(error, "cells", np.flatnonzero(problem.sensitive))
-        if table.omitted.any():
-            utmost = audit_bounds(problem, *bounds_of_pattern(table.values, ~problem.must_publish))
-            if utmost.safe:
-                return problem, self._search(problem, deadline)
-            cells = np.flatnonzero(~utmost.protected)
+        for posed in (strict, problem) if table.omitted.any() else (strict,):
+            try:
+                return posed, self._search(posed, deadline)
+            except InfeasibleError as error:
+                cells = getattr(error, "cells", np.flatnonzero(problem.sensitive))
         raise _infeasible(
             table,
             cells,

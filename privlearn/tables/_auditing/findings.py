@@ -21,6 +21,7 @@ from privlearn.tables._problem import Problem
 MOST_IN_REPORT = 200
 _ALWAYS_IN_REPORT = 20
 _SECONDS_IN_REPORT = 3.0
+_MOST_FOR_INTERVALS = 6_000, 100_000  # terms of hidden cells in many-way and in two-way tables
 LIMITS = (
     "Protection is for these cells only. Another table of the same people, an earlier release of "
     "this one, or percentages and averages of the true values can undo it. Link such tables and "
@@ -202,14 +203,21 @@ class Audit:
             return ()
         sensitive = self._listed if self._verdict is None else self._verdict.problem.sensitive
         chosen = at[np.lexsort((~sensitive[at], self.protected[at]))][:MOST_IN_REPORT]
-        deadline, done = Deadline(_SECONDS_IN_REPORT), 0
-        while done < len(chosen) and not (done >= _ALWAYS_IN_REPORT and deadline.expired):
-            done += max(done // 2, _ALWAYS_IN_REPORT)
-            self._intervals(chosen[:done])
-        chosen = chosen[:done]
+        note, verdict = "", self._verdict
+        if verdict is not None and _intervals_are_dear(verdict):
+            note = ", with ranges that were verified (the full intervals may be wider)"
+            bounds = np.column_stack([verdict.proven_lower[chosen], verdict.proven_upper[chosen]])
+            kept = sensitive[chosen] | ~self.protected[chosen]
+            chosen, bounds = chosen[kept], bounds[kept]
+        else:
+            deadline, done = Deadline(_SECONDS_IN_REPORT), 0
+            while done < len(chosen) and not (done >= _ALWAYS_IN_REPORT and deadline.expired):
+                done += max(done // 2, _ALWAYS_IN_REPORT)
+                self._intervals(chosen[:done])
+            chosen, bounds = chosen[:done], np.array(self._intervals(chosen[:done]))
         part = f" of {len(chosen)} of {len(at):,} cells" if len(chosen) < len(at) else ""
-        frame = self._rows(chosen).replace("", None).dropna(axis=1, how="all")
-        return (Detail(f"Audit{part}", frame),)
+        frame = self._rows(chosen, bounds).replace("", None).dropna(axis=1, how="all")
+        return (Detail(f"Audit{part}{note}", frame),) if chosen.size else ()
 
     def _intervals(self, at: Ints) -> list[tuple[float, float]]:
         new = [cell for cell in at.tolist() if cell not in self._known]
@@ -220,8 +228,9 @@ class Audit:
             )
         return [self._known[cell] for cell in at.tolist()]
 
-    def _rows(self, at: Ints) -> pd.DataFrame:
-        bounds = np.reshape(self._intervals(at), (-1, 2))
+    def _rows(self, at: Ints, bounds: Floats | None = None) -> pd.DataFrame:
+        if bounds is None:
+            bounds = np.reshape(self._intervals(at), (-1, 2))
         frame = pd.DataFrame(bounds, index=self.labels[at], columns=["lower", "upper"])
         frame["verdict"] = np.where(self.protected[at], "protected", "unsafe")
         if self._verdict is None:
@@ -247,6 +256,13 @@ class Audit:
         unsafe = int((~self.protected).sum())
         state = "safe" if self.safe else f"unsafe, {counted(unsafe, 'cell')} not protected"
         return f"<Audit: {state}; print it, or use to_frame()>"
+
+
+def _intervals_are_dear(verdict: Verdict) -> bool:
+    """Whether even a few exact intervals would hold up a report."""
+    hidden = verdict.lower < verdict.upper
+    terms = hidden[verdict.problem.matrix.indices].sum()
+    return bool(terms > _MOST_FOR_INTERVALS[int(terms <= 2 * hidden.sum())])
 
 
 def audit_release(

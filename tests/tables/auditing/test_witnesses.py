@@ -4,11 +4,12 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
 from privlearn.exceptions import DataError
-from privlearn.tables._auditing import audit_bounds, bulk, verdict
+from privlearn.tables._auditing import audit_bounds, bulk, findings, verdict
 from privlearn.tables._problem import Attacker
 
 
@@ -138,3 +139,15 @@ def test_witnesses_right_and_wrong_never_change_a_verdict(kit, seed, monkeypatch
     rows = np.r_[rows, rows * (rng.random(rows.shape) < 0.97), rng.normal(size=(3, 6)) @ rows]
     hinted = audit_bounds(problem, *release, hints=sparse.csr_array(rows))
     assert (hinted.protected == audit_bounds(problem, *release).protected).all()
+
+
+def test_the_report_of_a_large_table_gives_verified_ranges_and_solves_nothing(
+    kit, problem, monkeypatch
+):
+    monkeypatch.setattr(findings, "_MOST_FOR_INTERVALS", (10, 10))
+    monkeypatch.delattr(verdict, "ranges_around")
+    hints = sparse.csr_array(cube(1, 1, 1)[None])
+    release = kit.hide(problem, EVERYTHING)
+    (detail,) = findings.audit_release(pd.RangeIndex(64), problem, *release, hints=hints)._details()
+    assert "may be wider" in detail.title
+    assert detail.frame[["lower", "upper"]].to_numpy().tolist() == [[0, 18]]

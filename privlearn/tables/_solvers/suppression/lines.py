@@ -41,15 +41,17 @@ def line_bound(problem: Problem) -> LineBound:
         sizes, price = np.diff(np.r_[starts, line.size]), weights[cell]
         shares = np.minimum(offsets / np.maximum(deficits[:, line], 1e-300), 1.0)
         shares[deficits[:, line] == 0] = 1.0
-        whole = shares.min(axis=0) >= 1
+        whole = (shares >= 1).min(axis=0)
         single = np.minimum.reduceat(np.where(whole, price, np.inf), starts)
         cure = np.minimum(single, _several(np.where(whole, np.inf, price), shares, starts, sizes))
-        cure[np.isinf(cure)] = 0.0  # then no pattern is safe, as the search will find
+        cure = np.where(
+            np.isinf(cure), 0.0, cure
+        )  # then no pattern is safe, as the search will find
         rank = np.repeat(cure * luck[line[starts]], sizes)
         highest = np.zeros(weights.size)
         np.maximum.at(highest, cell, rank)
         wins = np.logical_and.reduceat(rank == highest[cell], starts)
-        bound += cure[wins].sum()
+        bound += float(cure @ wins)
         won, claimed = np.repeat(wins, sizes), np.repeat(cure, sizes)
         weights[cell[won]] = np.maximum(price - claimed, 0.0)[won]
         best = np.flatnonzero(won & whole & (price == claimed) & (claimed > 0))
@@ -107,7 +109,7 @@ def _short_lines(problem: Problem) -> tuple[Ints, Ints, Floats, Floats]:
             at = at[_aim(problem, knower[own[line[at]]], cell[at]) & (own[line[at]] != at)]
             np.maximum.at(deficits[way], line[at], short[at] + offset[own[line[at]]])
         deficits[way, deficits[way] < _SLACK * most] = 0.0
-    free = ~hidden & deficits.any(axis=0)[every] & slacks.any(axis=0)[rows.indices]
+    free = ~hidden & (deficits.max(axis=0) > 0)[every] & (slacks.max(axis=0) > 0)[rows.indices]
     cell, factor = rows.indices[free], rows.data[free]
     offsets = np.array(
         [slacks[(factor < 0).astype(np.intp) ^ way, cell] * np.abs(factor) for way in (0, 1)]

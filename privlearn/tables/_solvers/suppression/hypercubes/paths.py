@@ -261,7 +261,8 @@ def _find_deviation(
         left, size, summed, free, share = level, 0, 0, thrifty, 1.0
         while left > 1e-10 * level and summed < _MOST_SUMMED and share > 0.01:
             need, bound = left * share * (1 - 1e-11), 1e-300 if free else np.inf
-            found = attempt = np.int64(0)
+            found: Any = np.int64(0)  # a literal would have the callee compiled twice
+            attempt = found
             while True:
                 more, price = _cheapest(lattice, scratch, terms, cell, sign, need, bound, attempt)
                 if more < 0 and bound == np.inf and attempt + 1 < _ATTEMPTS:
