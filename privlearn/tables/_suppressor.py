@@ -191,7 +191,9 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         _check_attainable(table, problem)
         span = span_of(self.marker) if self.method == "complete" else None
         if span is not None:
-            problem, marked = choose_bearers(table, span, self.singletons, deadline)
+            problem, marked = choose_bearers(
+                table, span, self.singletons, deadline, suppression.easy_witnesses
+            )
         stated = stated_in_labels(table)
         if (clash := stated & problem.sensitive).any():
             raise _infeasible(table, clash, "while a label states it. Take 'n=' out of the labels.")

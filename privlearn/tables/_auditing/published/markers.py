@@ -8,6 +8,7 @@ the range that the markers alone, with every figure hidden, would leave it.
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +23,13 @@ from privlearn.tables._auditing.moves import Space, tighten
 from privlearn.tables._auditing.published.entries import StatedRange, span_of
 from privlearn.tables._model.knowledge import empty_cells, public_floor
 from privlearn.tables._model.layout import is_whole
-from privlearn.tables._problem import Problem
+from privlearn.tables._problem import Attackers, Problem
 from privlearn.tables._table import Table
 
 SECONDARY_MARKER = "x"
+
+Hinter = Callable[[Problem], Any]
+"""Gives the audit hints for a problem in which every cell is hidden that may be."""
 
 
 def check_markers(marker: Any, secondary_marker: Any) -> None:
@@ -54,7 +58,7 @@ def check_own_markers(marker: str | None, secondary_marker: str | None) -> None:
 
 
 def choose_bearers(
-    table: Table, span: StatedRange, singletons: bool | str, deadline: Deadline
+    table: Table, span: StatedRange, singletons: bool | str, deadline: Deadline, hinter: Hinter
 ) -> tuple[Problem, Mask]:
     """The problem under a range marker, and the cells that bear it if they are hidden.
 
@@ -65,7 +69,9 @@ def choose_bearers(
     terms = abs(table.matrix)
     totals = np.bincount(table.matrix.indices[table.matrix.data < 0], minlength=len(table)) > 0
     while True:
-        problem, pinned = under_marker(table, span, marked, table.shown, singletons, deadline)
+        problem, pinned = under_marker(
+            table, span, marked, table.shown, singletons, deadline, hinter
+        )
         if not (pinned.any() and marked.any()):
             return problem, marked
         own = marked & pinned
@@ -82,6 +88,7 @@ def under_marker(
     others: Mask,
     singletons: bool | str,
     deadline: Deadline | None = None,
+    hinter: Hinter = lambda _: (),
 ) -> tuple[Problem, Mask]:
     """The problem if ``marked`` cells bear the marker and hidden ``others`` do not.
 
@@ -100,15 +107,15 @@ def under_marker(
         # A sole contributor may be exempt from a total's lower level, and must not learn it then.
         spl = np.where(cramped & (upl == 0), np.maximum(spl, unit), spl)
     problem = table.replace(lpl=lpl, upl=upl, spl=spl).to_problem(singletons=singletons)
-    attackers = tuple(
-        replace(
-            a, lower=np.maximum(a.lower, low[a.cells]), upper=np.minimum(a.upper, high[a.cells])
-        )
-        for a in problem.attackers
+    known = Attackers.of(problem.attackers)
+    attackers = replace(
+        known,
+        lower=np.maximum(known.lower, low[known.cells]),
+        upper=np.minimum(known.upper, high[known.cells]),
     )
     lower, upper = np.maximum(problem.lower, low), np.minimum(problem.upper, high)
     problem = replace(problem, lower=lower, upper=upper, attackers=attackers)
-    fall, rise = _reach(problem, problem.must_publish & empty_cells(table), deadline)
+    fall, rise = _reach(problem, problem.must_publish & empty_cells(table), deadline, hinter)
     if is_whole(values):
         fall, rise = np.floor(fall + 1e-6), np.floor(rise + 1e-6)
     left = np.minimum(problem.lpl, fall) + np.minimum(problem.upl, rise)
@@ -131,7 +138,9 @@ def _told(table: Table, span: StatedRange, marked: Mask, others: Mask) -> tuple[
     )
 
 
-def _reach(problem: Problem, shown: Mask, deadline: Deadline | None) -> tuple[Floats, Floats]:
+def _reach(
+    problem: Problem, shown: Mask, deadline: Deadline | None, hinter: Hinter
+) -> tuple[Floats, Floats]:
     """How far sensitive cells can seem to fall and rise, up to their levels, if all is hidden."""
     values, (low, high) = problem.values, bounds_of_pattern(problem.values, ~shown)
     space = Space.of(
@@ -141,7 +150,8 @@ def _reach(problem: Problem, shown: Mask, deadline: Deadline | None) -> tuple[Fl
     fall[space.cells], rise[space.cells] = tighten(space.matrix, space.down, space.up)
     while True:
         capped = _capped(problem, fall, rise, np.zeros(values.size))
-        verdict = audit_bounds(capped, low, high, deadline=deadline)
+        hints = hinter(replace(capped, must_publish=shown))
+        verdict = audit_bounds(capped, low, high, deadline=deadline, hints=hints)
         before = np.r_[fall, rise]
         for attacker in np.unique(verdict.broken_by[~verdict.protected]).tolist():
             cells = np.flatnonzero(verdict.broken_by == attacker)
@@ -165,5 +175,6 @@ def _capped(problem: Problem, fall: Floats, rise: Floats, width: Floats) -> Prob
                 made[name, id(level)] = np.maximum(capped, width) if name == "spl" else capped
         return {name: made[name, id(level)] for name, level in own.items()}
 
-    attackers = tuple(replace(attacker, **levels(attacker)) for attacker in problem.attackers)
-    return replace(problem, attackers=attackers, **levels(problem))
+    known = Attackers.of(problem.attackers)
+    kinds = tuple(kind._replace(**levels(kind)) for kind in known.kinds)
+    return replace(problem, attackers=replace(known, kinds=kinds), **levels(problem))

@@ -8,9 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from privlearn._core.arrays import Mask
+from privlearn._core.progress import Deadline
 from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.limit import WorkLimit
-from privlearn.tables._solvers.requirements import UnprotectableError
+from privlearn.tables._solvers.requirements import UnprotectableError, is_many_way
+
+_FEW_SENSITIVE = 5000, 100  # for which the audit needs no help in two-way and in many-way tables
 
 
 class SafePattern(NamedTuple):
@@ -49,3 +52,13 @@ def safe_pattern(
     hidden = problem.sensitive.copy()
     hidden[witnesses.indices] = True
     return SafePattern(hidden, witnesses)
+
+
+def easy_witnesses(problem: Problem) -> sparse.csr_array:
+    """The witnesses that hypercubes give if every cell may be hidden, unless the table is small."""
+    if problem.sensitive.sum() <= _FEW_SENSITIVE[is_many_way(problem)]:
+        return sparse.csr_array((0, problem.values.size))
+    from privlearn.tables._solvers.suppression.hypercubes.covering import Coverer
+
+    coverer = Coverer(problem, WorkLimit(Deadline(None)), thorough=False)
+    return coverer.cover(np.zeros(problem.values.size), None)

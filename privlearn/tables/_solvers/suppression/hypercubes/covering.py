@@ -45,9 +45,11 @@ class Coverer:
 
     The work on hypercubes is bounded for each requirement, so only the linear programs count
     against the clock. Neither a large table nor compilation can then leave the user empty-handed.
+    One that is not ``thorough`` passes over the requirements that have no hypercubes.
     """
 
-    def __init__(self, problem: Problem, limit: WorkLimit) -> None:
+    def __init__(self, problem: Problem, limit: WorkLimit, *, thorough: bool = True) -> None:
+        self._thorough = thorough
         self._problem, self._limit = problem, limit
         self._fallback_limit, self._seconds = limit.within(limit.remaining), limit.remaining
         self._attackers = Attackers.of(problem.attackers)
@@ -135,7 +137,7 @@ class Coverer:
             if not stuck:
                 continue
             requirement, agenda = int(agenda[0]), agenda[1:]
-            if demands.waiting[requirement, 0] == SERVED:
+            if demands.waiting[requirement, 0] == SERVED or not self._thorough:
                 continue
             self._fallback_limit.deadline = deadline = Deadline(self._seconds)
             try:
