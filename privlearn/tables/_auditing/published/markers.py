@@ -17,7 +17,8 @@ import numpy as np
 from privlearn._core.arrays import Floats, Mask
 from privlearn._core.progress import Deadline
 from privlearn.exceptions import ParameterError
-from privlearn.tables._auditing import audit_bounds
+from privlearn.tables._auditing import PUBLIC, audit_bounds
+from privlearn.tables._auditing.attackers import knowledge
 from privlearn.tables._auditing.findings import bounds_of_pattern
 from privlearn.tables._auditing.moves import Space, tighten
 from privlearn.tables._auditing.published.entries import StatedRange, span_of
@@ -143,11 +144,18 @@ def _reach(
 ) -> tuple[Floats, Floats]:
     """How far sensitive cells can seem to fall and rise, up to their levels, if all is hidden."""
     values, (low, high) = problem.values, bounds_of_pattern(problem.values, ~shown)
-    space = Space.of(
-        problem.matrix, *np.where(shown, 0.0, [values - problem.lower, problem.upper - values])
-    )
-    fall, rise = np.zeros((2, values.size))
-    fall[space.cells], rise[space.cells] = tighten(space.matrix, space.down, space.up)
+
+    def at_most(attacker: int) -> Floats:
+        """What the equations, taken one at a time, leave of each cell's fall and rise."""
+        least, most = knowledge(problem, low, high, attacker)
+        space, found = (
+            Space.of(problem.matrix, values - least, most - values),
+            np.zeros((2, values.size)),
+        )
+        found[:, space.cells] = tighten(space.matrix, space.down, space.up)
+        return found
+
+    fall, rise = at_most(PUBLIC)
     while True:
         capped = _capped(problem, fall, rise, np.zeros(values.size))
         hints = hinter(replace(capped, must_publish=shown))
@@ -155,9 +163,13 @@ def _reach(
         before = np.r_[fall, rise]
         for attacker in np.unique(verdict.broken_by[~verdict.protected]).tolist():
             cells = np.flatnonzero(verdict.broken_by == attacker)
-            least, most = verdict.intervals(cells, attacker)
-            fall[cells] = np.minimum(fall[cells], values[cells] - least)
-            rise[cells] = np.minimum(rise[cells], most - values[cells])
+            found, now = at_most(attacker)[:, cells], np.array([fall[cells], rise[cells]])
+            asked = np.minimum(now, [problem.lpl[cells], problem.upl[cells]])
+            exact = ~(found < asked * (1 - 1e-6)).any(axis=0)  # no single equation explains these
+            if exact.any():
+                least, most = verdict.intervals(cells[exact], attacker)
+                found[:, exact] = values[cells[exact]] - least, most - values[cells[exact]]
+            fall[cells], rise[cells] = np.minimum(now, found)
         if (np.r_[fall, rise] >= before).all():
             return fall, rise
 
