@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import os
+from pathlib import Path
 from typing import Any
 
 import click
 
 from privlearn.cli import _flags, _table_flags
-from privlearn.cli._command import UNSAFE, Command
+from privlearn.cli._command import UNSAFE, Command, wording
 from privlearn.cli._flags import FILE, option, stated, take
 from privlearn.cli._source import Source
 
+_FOR_FILES = ("min_frequency", "marker", "secondary_marker", "roles", "report", "public_report")
+_UNSET: tuple[Any, ...] = (None, False, (), {})
+
 
 @click.command(cls=Command, short_help="Check whether a published table is safe.")
-@click.argument("published", type=FILE)
+@click.argument("published", type=click.Path(exists=True))
+@option("--policy", metavar="NAME", help="Check every table against this office's rule.")
+@option(
+    "--highlight",
+    type=click.Path(dir_okay=False),
+    help="Write a copy, as .xlsx, in which the cells at fault stand out.",
+)
 @option("--original", type=FILE, help="The true table, or its records with --rows.")
 @option(
     "--within",
@@ -41,10 +52,19 @@ def audit(ctx: click.Context, published: str, original: str | None, **given: Any
     hidden cells that can be worked out exactly are found, and with --min-frequency the small
     counts that are shown.
 
+    PUBLISHED may also be a workbook or a folder. Its tables are then checked one by one and
+    together, and what cannot be read is listed and gives the exit status 1 too.
+
     \b
-    Example:
+    Examples:
       privlearn audit published.csv --original table.csv
+      privlearn audit outputs/ --policy nhs --highlight checked.xlsx
     """
+    whole = take(given, "policy", "highlight")
+    if whole or os.path.isdir(published) or (original is None and _has_sheets(published, given)):
+        if not _check_files(published, original, given, **whole):
+            ctx.exit(UNSAFE)
+        return
     from privlearn import tables
     from privlearn.io import RecordFile
     from privlearn.io._paths import check_outputs
@@ -74,6 +94,60 @@ def audit(ctx: click.Context, published: str, original: str | None, **given: Any
     source.summarize(found.summary())
     if not found.safe:
         ctx.exit(UNSAFE)
+
+
+def _set_for_one_table(given: dict[str, Any]) -> list[str]:
+    """The options that were set, and that the check of several tables does not take."""
+    known = {*_FOR_FILES, *_flags.ANY_FILE, "label_columns"}
+    return [key for key, value in given.items() if key not in known and value not in _UNSET]
+
+
+def _has_sheets(path: str, given: dict[str, Any]) -> bool:
+    from privlearn.io._paths import format_to_read
+    from privlearn.io._sheets import sheet_names
+
+    if given["sheet"] is not None or _set_for_one_table(given):
+        return False
+    kind = format_to_read(Path(path))
+    return kind in ("excel", "spreadsheet") and len(sheet_names(Path(path), kind)) > 1
+
+
+def _check_files(
+    path: str, original: Any, given: dict[str, Any], policy: Any = None, highlight: Any = None
+) -> bool:
+    from privlearn.io import audit_files
+    from privlearn.io._highlighting import check_highlighted_path
+    from privlearn.io._paths import check_outputs
+    from privlearn.io._reports import check_report_path, report_drafts
+
+    context = click.get_current_context()
+    if others := _set_for_one_table({"original": original, **given}):
+        flag = next(
+            option.opts[-1] for option in context.command.params if option.name == others[0]
+        )
+        raise click.UsageError(f"{flag} is for one table, without --policy or --highlight.")
+    reports = take(given, "report", "public_report")
+    inputs = list(Path(path).rglob("*")) if os.path.isdir(path) else [Path(path)]
+    check_outputs([*reports.values(), *filter(None, [highlight])], inputs)
+    for report in reports.values():
+        check_report_path(report)
+    if highlight:
+        check_highlighted_path(Path(highlight), inputs)
+    found = audit_files(
+        path,
+        policy,
+        threshold=given["min_frequency"],
+        markers=list(take(given, "marker", "secondary_marker").values()),
+        **take(given, "roles", "label_columns", *_flags.ANY_FILE),
+    )
+    with report_drafts(reports.get("report"), reports.get("public_report")) as save:
+        save(found.report())
+        if highlight:
+            found.highlight(highlight)
+    click.echo(wording(context)(str(found)))
+    if highlight:
+        click.echo(f"Wrote {highlight}, which is as confidential as the input.", err=True)
+    return found.safe
 
 
 def _n_labels(truth: Any) -> int:

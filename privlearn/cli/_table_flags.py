@@ -139,8 +139,9 @@ table = _flags.together(
         value=str,
         metavar="COLUMN=ROLE",
         section=_flags.LAYOUT,
-        help="What a crosstab's column or row is: count, label (published as it is), drop, or "
-        "'part of COLUMN'. Repeatable.",
+        help="What a crosstab's column or row is: count, label (published as it is), drop, "
+        "percent, rate, 'count and percent', 'part of COLUMN', 'mean over COLUMN' or 'sum over "
+        "COLUMN'. Repeatable.",
     ),
     pairs(
         "--hierarchy",

@@ -1,5 +1,6 @@
 """Files as people save them: reading records and crosstabs, and writing releases."""
 
+from privlearn.io._checking import OutputCheck, audit_files
 from privlearn.io._options import FileWarning
 from privlearn.io._records import RecordFile, read_records
 from privlearn.io._release import FileRelease, release_file
@@ -9,7 +10,9 @@ from privlearn.io._writing import write
 __all__ = [
     "FileRelease",
     "FileWarning",
+    "OutputCheck",
     "RecordFile",
+    "audit_files",
     "read_records",
     "read_table",
     "release_file",

@@ -96,6 +96,21 @@ def read_table(
         grid = DelimitedGrid(path, settings)
     else:
         grid = ExcelGrid(path, kind, settings, records=False)
+    given: dict[str, Any] = {"label_columns": label_columns, "markers": markers, "roles": roles}
+    return table_in(grid, settings, published=published, empty_cells=empty_cells, **given)[0]
+
+
+def table_in(
+    grid: Grid,
+    settings: Options,
+    *,
+    published: bool,
+    label_columns: int | None,
+    markers: Collection[Any],
+    roles: Mapping[Any, str] | None,
+    empty_cells: str = "auto",
+) -> tuple[pd.DataFrame, TextLayout]:
+    """The crosstab in ``grid``, and where its rows stand."""
     rows = table_rows(grid, settings, MAX_CELLS)
     if len(rows) > 2 and set(rows[1].cells) == set(_NIL) and not rows[1].cells[0]:
         caution(grid.about(rows.pop(1).line, "this has no label and no number, and was left out."))
@@ -124,13 +139,13 @@ def read_table(
         _check_no_labels(grid, layout, np.where(np.isnan(values) & counted, words, ""))
     else:
         values = _complete(grid, layout, values, words, counted)
-    layout = _name_totals(path, layout, np.where(headings[:, None], 0.0, values))
+    layout = _name_totals(grid.path, layout, np.where(headings[:, None], 0.0, values))
     columns = {k: _column(values[:, k], words[:, k]) for k in range(values.shape[1])}
     index, header = _axes(layout)
     frame = pd.DataFrame(columns).set_axis(index).set_axis(header, axis=1)
     if n > 1 and any(not row.cells[0] and any(row.cells[:n]) for row in layout.body):
         frame.attrs[LABELS_ONCE] = True
-    return frame
+    return frame, layout
 
 
 def _carried(layout: TextLayout, roles: Mapping[Any, str]) -> Any:
@@ -214,7 +229,8 @@ def _complete(grid: Grid, layout: TextLayout, values: Floats, words: Any, counte
         if _spelling.is_annotated(words[wrong][0]):
             problem = (
                 "is not a number alone: it has a mark, a unit or a percentage with it, which could "
-                "give a hidden value away. Keep only the number, or drop the column with roles=."
+                "give a hidden value away. Keep only the number, or say what the column is with "
+                'roles=, such as "count and percent" or "drop".'
             )
         raise _fault(grid, layout, wrong, problem)
     zeroed = np.where(unread | ~counted, 0.0, values)

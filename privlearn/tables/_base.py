@@ -21,6 +21,7 @@ from privlearn._core.validation import check_choice, check_number, counted
 from privlearn.tables._assess import chosen_rules
 from privlearn.tables._auditing.findings import Audit
 from privlearn.tables._auditing.published.readback import check_release
+from privlearn.tables._following import followed_as, unfollowed
 from privlearn.tables._memory import Memory
 from privlearn.tables._rules import rule_name
 from privlearn.tables._table import Table, as_table
@@ -165,7 +166,9 @@ class TableTransformer(Mechanism, auto_wrap_output_keys=None):  # type: ignore[c
 
     def _note_columns(self, X: Any, table: Table) -> None:
         layouts = table._frames().values()
-        self.columns_out_ = [name for at in layouts for name in at.column_names(self._backend())]
+        self.columns_out_ = [
+            name for at in layouts for name in at.all_column_names(self._backend())
+        ]
         names = column_labels(X)
         for stale in {"feature_names_in_", "n_features_in_"} & set(vars(self)):
             delattr(self, stale)
@@ -234,12 +237,17 @@ class TableMechanism(TableTransformer, Generic[R]):
     def _solve(self, table: Table) -> R:
         """Protect a prepared table and audit it. The result must not refer to the estimator."""
 
+    def _true_figures(self) -> tuple[str, ...]:
+        """Which of "mean" and "sum" are protected if they are hidden with their cells."""
+        return ()
+
     def _draws_anew(self) -> bool:
         """Whether each release of the same table is a new random draw."""
         return False
 
     def _read(self, X: Any) -> Table:
-        return self._prepare(as_table(X, self.margins_name, self.hierarchies, self.roles))
+        given = as_table(X, self.margins_name, self.hierarchies, self.roles)
+        return followed_as(self, self._prepare(given))
 
     def _run(self, X: Any) -> tuple[Table, Any]:
         backend = self._backend()
@@ -248,7 +256,7 @@ class TableMechanism(TableTransformer, Generic[R]):
 
     def _result(self, X: Any, *, release: bool = False) -> R:
         given = as_table(X, self.margins_name, self.hierarchies, self.roles)
-        table, settings = self._prepare(given), self.get_params(deep=False)
+        table, settings = followed_as(self, self._prepare(given)), self.get_params(deep=False)
         rules = chosen_rules(given, self.rules, self.sensitive, self._has_default_rules)
         names = tuple(map(rule_name, rules))
         solve = partial(self._solve, table)
@@ -262,7 +270,8 @@ class TableMechanism(TableTransformer, Generic[R]):
         hidden = result.audit.hidden & ~table.remainders
         audit = replace(result.audit, hidden=hidden, reading=table.reading, rules=names)
         result = replace(result, table=table, audit=audit)
-        check_release(result, result._publish(self._backend()))
+        cells = replace(result, table=unfollowed(table))  # the followers tell no more than these
+        check_release(cells, cells._publish(self._backend()))
         return result
 
     def privacy_tags(self) -> PrivacyTags:

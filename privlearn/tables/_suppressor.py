@@ -170,6 +170,9 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         assessed = assess_as(self, table, hiding=True)
         return weigh(assessed, self.cost)
 
+    def _true_figures(self) -> tuple[str, ...]:
+        return ("mean", "sum")
+
     def _solve(self, table: Table) -> SuppressionResult:
         deadline = Deadline(self.time_limit)
         try:

@@ -108,8 +108,10 @@ class Table(BaseTable):
         roles : dict, optional
             ``{column: role}``. A "count" holds cells of the table, whatever it looks like; a
             "label" is part of the row label, and is published as it is; "drop" leaves it out;
-            "part of X" makes it a numerator of the column X. A column that looks like a
-            percentage, rate, mean, year or denominator is refused without a role.
+            "part of X" makes it a numerator of the column X. A "percent" or "rate" is computed
+            from the published figures, as is the percentage in a "count and percent" such as
+            "3 (7%)". A "mean over X" or "sum over X" is hidden wherever X is. A column that
+            looks like a percentage, rate, mean, year or denominator is refused without a role.
         """
         read = read_crosstab(crosstab, margins_name, hierarchies, kind, signed, roles)
         return _filled(read, signed)

@@ -147,6 +147,11 @@ class ThresholdRounder(TableMechanism[ThresholdResult]):
         limit = self.threshold if self.threshold > 1 else self.base
         return weigh(assess(table, rules=MinFrequency(limit)), "value")
 
+    def _true_figures(self) -> tuple[str, ...]:
+        # Beside exact counts, the means give the sums, and a total's gives the hidden one's.
+        hides = self.threshold > 1 or self.least_mean_base > 0
+        return ("mean",) if hides and self.base > 1 else ()
+
     def _solve(self, table: Table) -> ThresholdResult:
         counts, exact = np.asarray(table.counts), table.must_publish
         hidden = table.sensitive & ((counts < self.threshold) | (table.reasons != self._reason))

@@ -14,6 +14,7 @@ from scipy.sparse import csr_array
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn.exceptions import DataError
 from privlearn.tables._model.axis import Axis
+from privlearn.tables._model.followers import BOTH, Follower, with_followers
 from privlearn.tables._model.hierarchy import MISSING, is_missing
 
 KIND = "privlearn.kind"
@@ -40,7 +41,7 @@ class Surround:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Layout:
-    """Where each cell stands in one frame. It holds labels, and no values.
+    """Where each cell stands in one frame. It holds labels, and no cell's value.
 
     Attributes
     ----------
@@ -64,6 +65,8 @@ class Layout:
         The cells of running totals, for which ``ties`` replace the equations of ``axes``.
     sparse : bool
         Whether the frame is a list that has no row for an empty cell.
+    followers : tuple of Follower
+        The columns of ratios, means and sums. Those of means and sums hold true figures.
     reading : tuple of str
         How the frame was understood.
     """
@@ -83,9 +86,25 @@ class Layout:
     ties: csr_array | None = None
     reading: tuple[str, ...] = ()
     sparse: bool = False
+    followers: tuple[Follower, ...] = ()
 
     def render(self, values: Any, hidden: Mask | None = None, backend: str | None = None) -> Any:
         """A new frame of ``values``, in which nothing remains of the ``hidden`` ones."""
+        frame = self._render_cells(values, hidden, backend)
+        if not self.followers:
+            return frame
+        rows = self._around.rows
+        return with_followers(frame, self.followers, rows, self.spanned, values, hidden)
+
+    def all_column_names(self, backend: str | None = None) -> list[str]:
+        """``column_names`` with those of the followers."""
+        names = self.column_names(backend)
+        for one in self.followers:
+            if one.kind != BOTH:
+                names.insert(len(names) - one.after, _spell(one.name))
+        return names
+
+    def _render_cells(self, values: Any, hidden: Mask | None, backend: str | None) -> Any:
         gone = np.zeros(self.cells.shape, dtype=bool) if hidden is None else hidden[self.cells]
         shown = np.asarray(values)[self.cells]
         if shown.dtype.kind in "iuf":

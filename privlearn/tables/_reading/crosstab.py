@@ -17,6 +17,7 @@ from privlearn.tables._model.axis import add_up
 from privlearn.tables._model.layout import KIND, Layout, is_whole
 from privlearn.tables._model.numbers import decimals_of, tidy
 from privlearn.tables._model.table import BaseTable
+from privlearn.tables._reading.following import find_followers
 from privlearn.tables._reading.measures import refuse_measures
 from privlearn.tables._reading.numerators import assumed_categories
 from privlearn.tables._reading.roles import check_roles
@@ -86,7 +87,10 @@ def _read_sheet(
     assumed = assumed_categories(layout, given, sheet.roles) if kind == "count" else []
     layout = replace(layout, floating=floating, reading=(*layout.reading, *assumed, told))
     values = _all_cells(given, inner, layout)
-    return Crosstab(values, replace(layout, index=index, cells=layout.cells[-len(index) :]), kind)
+    layout = replace(layout, index=index, cells=layout.cells[-len(index) :])
+    if sheet.beside is not None and sheet.beside_roles:
+        layout = find_followers(sheet.beside, sheet.beside_roles, layout, values)
+    return Crosstab(values, layout, kind)
 
 
 def _all_cells(given: Floats, inner: Any, layout: Layout) -> Floats:

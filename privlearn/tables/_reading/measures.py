@@ -24,7 +24,7 @@ from privlearn.tables._model.numbers import decimals_of
 from privlearn.tables._reading.cues import Cues
 from privlearn.tables._reading.figures import Figures
 from privlearn.tables._reading.numerators import OF_MEASURES, find_numerators
-from privlearn.tables._reading.roles import COUNT, declared_parts, with_role
+from privlearn.tables._reading.roles import COUNT, declared_parts, following, with_role
 from privlearn.tables._reading.running import CALLED_RUNNING, find_running
 from privlearn.tables._reading.sheet import OpenSheet
 from privlearn.tables._reading.sums import find_sums
@@ -70,6 +70,10 @@ _KEY = re.compile(
     r"(?:\w+[ _])?(?:year|yr|jahr|année|annee|año|ano|anno|jaar|rok|år|code|id)"
     r"|month|week|quarter|period|wave|rank|zip|fips"
 )
+_FOLLOWING = (
+    ' A column follows its cells if it has the role "percent" or "rate", or "mean over" or "sum '
+    'over" and the name of the count.'
+)
 _SCALES = (100.0, 1.0, 1e3, 1e4, 1e5, 1e6)
 _MOST_LINES, _MOST_CELLS = 24, 60  # the lines that are tried as ratios, and the cells of each
 
@@ -94,13 +98,15 @@ def refuse_measures(sheet: OpenSheet, values: Floats, *, magnitudes: bool) -> No
     name = json.dumps(_text(names[0], " / "), ensure_ascii=False)
     also = f" Give a role to {listing(names[1:], 6)} too." if names[1:] else ""
     label = '"label" publishes it unchanged, as for a year; ' if side == "column" else ""
+    follow = _FOLLOWING if side == "column" else ""
     records = "" if sheet.layout.index.is_unique else " If the rows are records, use a Tabulator."
     raise DataError(
         f"The {side} {names[0]!r} looks like {found[0].what}, and not like cells of the table. "
         f"Taken for cells, it could give a hidden value back or be changed wrongly. Say what it "
         f'is: roles={{{name}: "drop"}} leaves it out; {label}"count" protects it like the other '
         f'{side}s. For a numerator and its denominator, give the numerator the role "part of" and '
-        f'the other\'s name, as in roles={{"Vaccinated": "part of Eligible"}}.{also}{records}'
+        f'the other\'s name, as in roles={{"Vaccinated": "part of Eligible"}}.'
+        f"{follow}{also}{records}"
     )
 
 
@@ -125,7 +131,7 @@ def find_measures(sheet: OpenSheet, values: Floats, *, magnitudes: bool = False)
                 dict.fromkeys(find_numerators(labels, texts, lines), "a numerator") | suspects
             )
         suspects |= called
-        settled = with_role(labels, sheet.roles, COUNT)
+        settled = with_role(labels, sheet.roles, COUNT, *filter(following, sheet.roles.values()))
         settled[[k for pair in declared_parts(labels, sheet.roles) for k in pair]] = True
         if any(not settled[k] for k in suspects):
             percent = np.array([called.get(k) == "a percentage" for k in range(len(labels))])

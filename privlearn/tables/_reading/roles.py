@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,8 @@ from privlearn._core.validation import suggestion
 from privlearn.exceptions import ParameterError
 
 COUNT, LABEL, DROP, PART_OF = "count", "label", "drop", "part of "
+_RATIO = re.compile(r"((?:count and )?(?:percent|rate))(?: of (.+?))??(?: in ((?:(?! in ).)+))?")
+_MEASURE = re.compile(r"(mean|sum)(?: over (.+))?()")
 
 
 def check_roles(roles: Any, frames: Sequence[pd.Index] = ()) -> dict[Hashable, str]:
@@ -22,10 +25,13 @@ def check_roles(roles: Any, frames: Sequence[pd.Index] = ()) -> dict[Hashable, s
     if not isinstance(roles, Mapping):
         raise ParameterError('roles must be a dict, such as roles={"year": "label"}.')
     for name, role in roles.items():
-        if not isinstance(role, str) or not (role in (COUNT, LABEL, DROP) or whole_of(role)):
+        if not isinstance(role, str) or not (
+            role in (COUNT, LABEL, DROP) or whole_of(role) or following(role)
+        ):
             raise ParameterError(
-                f'The role of {name!r} must be "count", "label", "drop", or "part of" and the name '
-                f"of another column; got {role!r}."
+                f'The role of {name!r} must be "count", "label", "drop", "percent", "rate", '
+                '"count and percent", or "part of", "mean over" or "sum over" and the name of '
+                f"another column; got {role!r}."
             )
         for wanted in (name, whole_of(role) or name) if frames else ():
             if not any(named(labels, wanted).any() for labels in frames):
@@ -40,6 +46,12 @@ def check_roles(roles: Any, frames: Sequence[pd.Index] = ()) -> dict[Hashable, s
 def whole_of(role: str) -> str | None:
     """The name in a role such as "part of Eligible"."""
     return role.removeprefix(PART_OF).strip() if role.startswith(PART_OF) else None
+
+
+def following(role: str) -> tuple[str, str, str] | None:
+    """The kind, numerator and denominator in a role such as "percent of Female in row"."""
+    found = _RATIO.fullmatch(role) or _MEASURE.fullmatch(role)
+    return None if found is None else (found[1], found[2] or "", found[3] or "")
 
 
 def named(labels: pd.Index, name: Hashable) -> Mask:

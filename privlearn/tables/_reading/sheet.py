@@ -18,7 +18,16 @@ from privlearn.tables._model.axis import check_size
 from privlearn.tables._model.checks import check_magnitude
 from privlearn.tables._model.layout import Layout, Surround, backend_of
 from privlearn.tables._reading.cues import Cues
-from privlearn.tables._reading.roles import COUNT, DROP, LABEL, check_roles, named, with_role
+from privlearn.tables._reading.following import part_followers
+from privlearn.tables._reading.roles import (
+    COUNT,
+    DROP,
+    LABEL,
+    check_roles,
+    following,
+    named,
+    with_role,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,7 +35,7 @@ class OpenSheet:
     """A frame taken apart: its cells as they came, and a layout that has no cells yet.
 
     ``blocks`` numbers the rows by the heading that they stand under. ``size_row`` is the row that
-    holds the sizes which the header states.
+    holds the sizes which the header states. ``beside`` has the columns that follow the cells.
     """
 
     body: pd.DataFrame
@@ -36,6 +45,8 @@ class OpenSheet:
     blocks: Ints | None = None
     reading: tuple[str, ...] = ()
     size_row: int | None = None
+    beside: pd.DataFrame | None = None
+    beside_roles: list[tuple[str, int]] = field(default_factory=list)
 
 
 def open_sheet(
@@ -55,6 +66,7 @@ def open_sheet(
         roles = {name: LABEL for _, name, _ in around.carried}
     across = {name: role for name, role in roles.items() if named(body.columns, name).any()}
     down = {name: role for name, role in roles.items() if name not in across}
+    body, beside, beside_roles = part_followers(body, across)
     body = body.loc[:, ~with_role(body.columns, across, DROP)] if across else body
     carried = with_role(body.columns, across, LABEL)
     kept, body = body.loc[:, carried], body.loc[:, ~carried] if carried.any() else body
@@ -63,8 +75,11 @@ def open_sheet(
     index, row_numbers, body = _part_labels(body, backend, like)
     if with_role(index, down, LABEL).any():
         raise ParameterError("Only a column can have the role 'label'. Use 'drop' for a row.")
+    if with_role(index, down, *filter(following, down.values())).any():
+        raise ParameterError("Only a column can follow the cells. Use 'drop' for a row.")
     if (dropped := with_role(index, down, DROP)).any():
         index, body, kept = index[~dropped], body[~dropped], kept[~dropped]
+        beside = beside[~dropped]
         row_numbers = None if row_numbers is None else row_numbers[~dropped]
     heading = np.zeros(len(body), dtype=bool)
     if headings:
@@ -88,7 +103,8 @@ def open_sheet(
         layout = replace(layout, index=_row_labels(index, kept, heading), surround=surround)
         body = body[~heading].set_axis(layout.index)
     reading = _told(layout, roles, index[heading])
-    return OpenSheet(body, layout, getattr(data, "attrs", {}), roles, blocks, reading)
+    sheet = OpenSheet(body, layout, getattr(data, "attrs", {}), roles, blocks, reading)
+    return replace(sheet, beside=beside[~heading], beside_roles=beside_roles)
 
 
 def labels_of(data: Any) -> list[pd.Index]:
@@ -171,7 +187,9 @@ def _told(layout: Layout, roles: Mapping[Hashable, str], headings: pd.Index) -> 
         told.append(f"Rows without figures are headings: {listing(headings.tolist(), 6)}.")
     meanings = {LABEL: "is published as it is", DROP: "is left out", COUNT: "holds cells"}
     told += [
-        f"By its role, {name!r} {meanings.get(role, f'is {role}')}." for name, role in roles.items()
+        f"By its role, {name!r} {meanings.get(role, f'is {role}')}."
+        for name, role in roles.items()
+        if not following(role)
     ]
     return tuple(told)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import warnings
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -64,17 +64,7 @@ class AloneAuditor:
             isinstance(self.bounds, (tuple, list)) and len(self.bounds) == 2
         ):
             raise ParameterError("Without the original, bounds must be (lower, upper).")
-        sheets, shares = {}, {}
-        kept = {name: role for name, role in self.roles.items() if role != "drop"}
-        for key, frame in by_key(published).items():
-            sheet = open_sheet(_with_sizes(frame), roles=kept)
-            if _has_markers(sheet.body):  # so a row that is all blank is no row of hidden cells
-                sheet = open_sheet(_with_sizes(frame), roles=kept, headings=True)
-            sheets[key], shares[key] = self._part(sheet)
-        read = {key: read_cells(s.body, self.declared, whole=False) for key, s in sheets.items()}
-        whole = all(_whole(one.lower) and _whole(one.upper) for one in read.values())
-        if whole:
-            read = {key: read_cells(s.body, self.declared, whole=True) for key, s in sheets.items()}
+        sheets, shares, read, whole = self._open(published)
         if self.rules and not (whole and all(isinstance(r, MinFrequency) for r in self.rules)):
             raise ParameterError(
                 "Only a minimum frequency can be judged from a release, and only on counts. Other "
@@ -97,7 +87,7 @@ class AloneAuditor:
                     PrivacyWarning,
                     stacklevel=4,
                 )
-            return self._judge_doubts(table, release, whole)
+            return self.judge(table, release, whole)
 
         doubts = list(dict.fromkeys(t for one in read.values() for t in one.doubts(self.declared)))
         audits = []
@@ -118,6 +108,53 @@ class AloneAuditor:
             + " To say that a sign means hidden, give it as marker=."
         )
         return replace(found, reading=(*found.reading, note))
+
+    def disclose(
+        self, frame: Any, check: Callable[[Table, Disclosed, bool], None]
+    ) -> tuple[Table, Disclosed, bool]:
+        """One frame's table, what it tells, and whether it holds counts.
+
+        Signs such as "-" are read as nil, unless ``check`` raises ``DataError`` on that reading.
+        """
+        sheets, shares, read, whole = self._open(frame)
+        if doubts := read[None].doubts(self.declared):
+            with suppress(DataError):
+                table, release = self._structure(
+                    sheets, {None: read[None].with_nil(doubts)}, shares
+                )
+                check(table, release, whole)
+                return table, release, whole
+        return *self._structure(sheets, read, shares), whole
+
+    def admitting_measures(self, frame: Any) -> tuple[AloneAuditor, Floats]:
+        """An auditor that sets the frame's other measures aside, and the figures of the rest."""
+        roles = {name: role for name, role in self.roles.items() if role != "drop"}
+        sheet, shares = part_shares(open_sheet(frame, roles=roles), self.roles)
+        read = read_cells(sheet.body, self.declared, whole=False)
+        figures = np.where(read.lower == read.upper, read.lower, np.nan)
+        roles = dict.fromkeys((share.name for share in shares), "drop")
+        for one in find_measures(sheet, figures, magnitudes=False):
+            if one.side == "column":
+                counts = "numerator" in one.what or "denominator" in one.what
+                kept = "label" if "year" in one.what else "count" if counts else "drop"
+                roles[sheet.body.columns[one.line]] = kept
+                figures[:, one.line] = figures[:, one.line] if counts else np.nan
+        return replace(self, roles={**roles, **self.roles}), figures
+
+    def _open(self, published: Any) -> tuple[Any, Any, dict[Hashable, Entries], bool]:
+        """Each frame's sheet, ratios and entries, and whether all are whole."""
+        sheets, shares = {}, {}
+        kept = {name: role for name, role in self.roles.items() if role != "drop"}
+        for key, frame in by_key(published).items():
+            sheet = open_sheet(_with_sizes(frame), roles=kept)
+            if _has_markers(sheet.body):  # so a row that is all blank is no row of hidden cells
+                sheet = open_sheet(_with_sizes(frame), roles=kept, headings=True)
+            sheets[key], shares[key] = self._part(sheet)
+        read = {key: read_cells(s.body, self.declared, whole=False) for key, s in sheets.items()}
+        whole = all(_whole(one.lower) and _whole(one.upper) for one in read.values())
+        if whole:
+            read = {key: read_cells(s.body, self.declared, whole=True) for key, s in sheets.items()}
+        return sheets, shares, read, whole
 
     def _part(self, whole: OpenSheet) -> tuple[OpenSheet, list[Share]]:
         """Part the cells from the ratios, and refuse any other measure among them."""
@@ -165,7 +202,7 @@ class AloneAuditor:
             reading += notes
         return table, Disclosed.of(parts, len(table), ratios=ratios, reading=reading)
 
-    def _judge_doubts(self, table: Table, release: Disclosed, whole: bool) -> Audit:
+    def judge(self, table: Table, release: Disclosed, whole: bool) -> Audit:
         """A sum that may be chance counts, unless no table fits it."""
         if (certain := table.without_doubtful_sums()) is table:
             return self._judge(table, release, whole)

@@ -35,6 +35,7 @@ from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.crosstab import by_key, is_several
+from privlearn.tables._reading.roles import following
 from privlearn.tables._reading.sheet import open_sheet
 from privlearn.tables._reading.sizes import find_stated, restated, size_of, with_size
 from privlearn.tables._rules import as_rules, rule_name
@@ -97,12 +98,14 @@ def audit(
             "audit takes the release first and the original second, as in "
             "audit(result.published, table). A result has its own audit as .audit."
         )
+    # In a release, such columns are judged by their figures, whatever they are said to follow.
+    judged = {name: role for name, role in (roles or {}).items() if not following(str(role))}
     if original is None:
         if not (sensitive is None and protection is None):
             raise ParameterError("sensitive and protection need the original table too.")
         chosen = [] if rules is None else as_rules(rules)
         auditor = AloneAuditor(
-            chosen, bounds, within, marker, declared, margins_name, hierarchies, roles or {}
+            chosen, bounds, within, marker, declared, margins_name, hierarchies, judged
         )
         return auditor.audit(published, warn=omitted_totals == "public")
 
@@ -112,7 +115,7 @@ def audit(
     }
     table = as_table(original, margins_name, hierarchies, its_roles or None)
     table, sizes = _with_published_sizes(table, published, within)
-    release = _read_beside(published, table, declared, roles or {}, within)
+    release = _read_beside(published, table, declared, judged, within)
     lower, upper, given = release.lower.copy(), release.upper.copy(), release.given
     known = np.zeros(len(table), dtype=bool)
     for cell, size in sizes:
