@@ -48,6 +48,8 @@ def state_losses(model: Model, records: Records) -> tuple[float, list[Hashable]]
     """
     states = model.states_of(records)
     placed = states < len(model.prior)
+    if not placed.any():
+        return 0.0, []
     states, weights = states[placed], records.weights[placed] / records.weights[placed].sum()
     losses, shrunk = [], []
     for levels, column, values in zip(

@@ -17,8 +17,8 @@ P, Q = np.array([0.5, 0.1, 0.1, 0.2, 0.1]), np.array([0.1, 0.4, 0.0, 0.2, 0.3])
 def coupled(coupling, p, q, *settings):
     rng = np.random.default_rng(0)
     codes = rng.choice(len(p), N, p=p)
-    each = [np.tile(chances[:, None], N).astype(np.float32) for chances in (p, q)]
-    return codes, coupling(codes, *each, *settings, rng.random)
+    each = [np.column_stack([chances[::-1], chances]).astype(np.float32) for chances in (p, q)]
+    return codes, coupling(codes, np.ones(N, dtype=int), *each, *settings, rng.random)
 
 
 def test_the_maximal_coupling_gives_q_and_changes_the_total_variation():

@@ -9,8 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from privlearn._core.arrays import Floats, Ints
@@ -23,6 +25,8 @@ from privlearn.tv._tally import cross
 _MOST_PARENTS = 24
 _SURPRISE = 5  # a pair that chance would give this many rows, and that has none, is impossible
 _GATE = 3  # the size of a group's indicator, which lets it switch hidden units on and off cheaply
+_MOST_CHANCES = 2**22
+_EVERYONE = np.array([-1])
 _PIECE = 2048  # rows at a time, which keeps the work in the processor's cache
 
 
@@ -63,31 +67,70 @@ class ChainLink:
     ) -> Ints:
         """New codes for the column. A row of the unknown group -1 gets a plain draw from ``q``."""
         scale, n_bins = scales[self.column], len(scales[self.column].levels.numbers)
-        rules = []
-        for parent, pairs in zip(self.parents, self.impossible, strict=True):
-            if len(pairs):
-                allowed = np.ones((scales[parent].size, scale.size), dtype=bool)
-                allowed[pairs[:, 0], pairs[:, 1]] = False
-                rules.append((allowed, codes[parent]))
         released = np.where(groups < 0, scale.size - 1, codes[self.column])
-        for rows in _pieces(len(groups)):
-            units = self.units(scales, codes, context, rows)
-            p, q = self.chances(units, groups[rows]), self.chances(units, np.array([-1]))
-            p[:-1, np.flatnonzero(groups[rows] < 0)] = 1e-20
-            if rules:
-                possible = np.logical_and.reduce([a.take(c[rows], axis=0) for a, c in rules])
-                q *= np.maximum(np.ascontiguousarray(possible.T), np.float32(1e-12))
-            q[-1] = 0
-            q *= 1 / q.sum(axis=0)
-            released[rows] = (
-                quantile_coupling(released[rows], p, q, n_bins, uniform)
+        for batch in _pieces(len(groups), _MOST_CHANCES // scale.size):
+            kinds, models = self._alike(scales, codes, context, groups, batch)
+            p, q = self._distributions(scales, codes, context, groups, models)
+            released[batch] = (
+                quantile_coupling(released[batch], kinds, p, q, n_bins, uniform)
                 if scale.numeric
-                else maximal_coupling(released[rows], p, q, uniform)
+                else maximal_coupling(released[batch], kinds, p, q, uniform)
             )
         return released
 
+    def _alike(
+        self,
+        scales: Sequence[ColumnScale],
+        codes: Sequence[Ints],
+        context: Singles,
+        groups: Ints,
+        batch: slice,
+    ) -> tuple[Ints, Ints]:
+        """Rows with the same inputs share ``p`` and ``q``: each row's kind, and a row of each."""
+        rows = np.arange(len(groups))[batch]
+        keys = np.arange(len(rows)) if context.size else groups[batch] + 1
+        for parent in self.parents:
+            if keys.max() > 2**50:
+                keys = pd.factorize(keys)[0]
+            keys = keys * scales[parent].size + codes[parent][batch]
+        kinds, distinct = pd.factorize(keys)
+        models = np.empty(len(distinct), dtype=np.int64)
+        models[kinds] = rows
+        return kinds, models
+
+    def _distributions(
+        self,
+        scales: Sequence[ColumnScale],
+        codes: Sequence[Ints],
+        context: Singles,
+        groups: Ints,
+        chosen: Ints,
+    ) -> tuple[Singles, Singles]:
+        size, rules = scales[self.column].size, []
+        for parent, pairs in zip(self.parents, self.impossible, strict=True):
+            if len(pairs):
+                allowed = np.ones((scales[parent].size, size), dtype=bool)
+                allowed[pairs[:, 0], pairs[:, 1]] = False
+                rules.append((allowed, codes[parent]))
+        p, q = np.empty((2, size, len(chosen)), np.float32)
+        for piece in _pieces(len(chosen)):
+            rows = chosen[piece]
+            units = self.units(scales, codes, context, rows)
+            p[:, piece], target = self.chances(units, groups[rows]), self.chances(units, _EVERYONE)
+            if rules:
+                possible = reduce(np.logical_and, (a.take(c[rows], axis=0) for a, c in rules))
+                target *= np.maximum(np.ascontiguousarray(possible.T), np.float32(1e-12))
+            target[-1] = 0
+            q[:, piece] = target * (1 / target.sum(axis=0))
+        p[:-1, np.flatnonzero(groups[chosen] < 0)] = 1e-20
+        return p, q
+
     def units(
-        self, scales: Sequence[ColumnScale], codes: Sequence[Ints], context: Singles, rows: slice
+        self,
+        scales: Sequence[ColumnScale],
+        codes: Sequence[Ints],
+        context: Singles,
+        rows: slice | Ints,
     ) -> Singles:
         n_rows, width = len(context[rows]), len(self.parents)
         places, start = np.empty((n_rows, width), dtype=np.int32), 0
@@ -151,7 +194,9 @@ def learn_chain(
     everyone = np.full(n_rows, -1)
     links: list[ChainLink] = []
     released = list(codes)
-    for column in np.lexsort(([s.numeric for s in scales], np.round(leakages, 9))).tolist():
+    # Of two columns that say the same, the category goes first, since its coupling changes less.
+    order = sorted(range(len(scales)), key=lambda k: (round(leakages[k], 9), scales[k].numeric))
+    for column in order:
         scale = scales[column]
         parents, impossible = _relations(scales, codes, [link.column for link in links], column)
         views = [(codes, contexts[0], everyone), (released, contexts[1], groups)]
@@ -219,7 +264,7 @@ def _calibrated(
     chances = np.vstack(
         [link.chances(link.units(scales, codes, context, r), groups[r]).T for r in _pieces(n_rows)]
     )
-    counts = cross(members, codes[link.column], biases.shape, weights)
+    counts = cross(members, codes[link.column], biases.shape, weights.astype(np.float64))
     summing = sparse.csr_array((weights, (members, np.arange(n_rows))), (len(biases), n_rows))
     for _ in range(4):
         factors = ((counts + 1) / (summing @ chances + 1)).astype(np.float32)
@@ -229,5 +274,5 @@ def _calibrated(
     return replace(link, biases=biases)
 
 
-def _pieces(n_rows: int) -> list[slice]:
-    return [slice(start, start + _PIECE) for start in range(0, n_rows, _PIECE)]
+def _pieces(n_rows: int, size: int = _PIECE) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, n_rows, size)]

@@ -15,7 +15,7 @@ from privlearn.tv._erasure.network import Singles, SoftmaxNetwork, train
 
 _MOST_STAGES = 4
 _MOST_CONTEXT = 16
-_PIECE = 32_768
+_PIECE = 65_536
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -81,8 +81,8 @@ def about_batch(
         notes.append(
             f"{lost:,} of {counted(len(groups), 'row')} {'has' if lost == 1 else 'have'} a value "
             f"of {listing(erasure.grouping.names)} that was unseen at fit, or too rare to learn. "
-            "Such a row is drawn afresh. Where the attribute is unknown, fit with "
-            "uses_sensitive=False."
+            "Such a row is drawn afresh, in a wide block only in part. Where the attribute is "
+            "unknown, fit with uses_sensitive=False."
         )
     named = []
     for label, scale, column in zip(labels, erasure.plan.scales, cells, strict=True):
