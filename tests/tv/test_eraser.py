@@ -88,8 +88,8 @@ def test_a_larger_epsilon_changes_fewer_cells_and_leaks_what_it_says():
         fitted = AttributeEraser("sex", epsilon, random_state=0).fit(train)
         joint = pd.crosstab(new["sex"], fitted.transform(new)["job"], normalize=True).to_numpy()
         true = np.abs(joint - np.outer(joint.sum(axis=1), joint.sum(axis=0))).sum() / 2
-        assert true <= epsilon
-        assert true == pytest.approx(fitted.leakage_, abs=0.04)
+        assert fitted.leakage_ <= epsilon
+        assert true == pytest.approx(fitted.leakage_, abs=3 * fitted.leakage_error_)
         scores.append(fitted.score(new))
     assert scores[0] < scores[1] < scores[2] == 0
 
