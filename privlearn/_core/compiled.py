@@ -6,15 +6,38 @@ first called. So a module that uses it is itself imported only inside the functi
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from typing import TypeVar, cast
 
 import numba
+from numba.core import event
+
+from privlearn._core.progress import Deadline
 
 Function = TypeVar("Function", bound=Callable)
 
 # Without fastmath, sums keep their order, so every machine gets the same result.
 _OPTIONS = {"nogil": True, "error_model": "numpy"}
+
+
+class _Stopwatch(event.Listener):
+    """Keeps compilation off the clock, so that a first run gives the same result as later ones."""
+
+    depth, start = 0, 0.0
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.depth:
+            self.start = time.monotonic()
+        self.depth += 1
+
+    def on_end(self, _: event.Event) -> None:
+        self.depth -= 1
+        if not self.depth:
+            Deadline.uncounted += time.monotonic() - self.start
+
+
+event.register("numba:compile", _Stopwatch())
 
 
 def compiled(function: Function) -> Function:

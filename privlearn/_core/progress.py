@@ -15,13 +15,15 @@ _QUIET_SECONDS = 2.0
 class Deadline:
     """A time limit, counted from now. ``None`` never expires."""
 
+    uncounted = 0.0  # the seconds that this process has spent compiling
+
     def __init__(self, seconds: float | None) -> None:
         self.seconds = math.inf if seconds is None else seconds
-        self._start = time.monotonic()
+        self._start = time.monotonic() - Deadline.uncounted
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return time.monotonic() - Deadline.uncounted - self._start
 
     @property
     def remaining(self) -> float:

@@ -131,9 +131,9 @@ def test_a_many_way_search_repeats_itself_and_beats_its_first_pattern():
 def test_the_result_says_when_the_clock_ended_the_search(monkeypatch):
     table, build = counts([9, 7, 6], 3500), search.TableauSearch.build
 
-    def late(self):
+    def late(*arguments):
         monkeypatch.setattr(Deadline, "elapsed", 1e6)
-        build(self)
+        build(*arguments)
 
     monkeypatch.setattr(search.TableauSearch, "build", late)
     result = CellSuppressor(time_limit=1e5).protect(table)

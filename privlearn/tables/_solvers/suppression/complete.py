@@ -135,7 +135,7 @@ def _search(best: _Best, work: float) -> None:
             return
         limit.check()
     bound, cells = line_bound(problem)
-    best.offer(safe_pattern(problem, limit, free=None if is_many_way(problem) else cells))
+    best.offer(first := safe_pattern(problem, limit, free=None if is_many_way(problem) else cells))
     best.raise_bound(bound)
     turns.leave_time_to_finish(limit)
     sizes = _may_hide(problem), problem.sensitive.sum(), len(problem.attackers)
@@ -147,7 +147,7 @@ def _search(best: _Best, work: float) -> None:
     from privlearn.tables._solvers.suppression.tableau.driver import patterns
 
     requirements, start = Requirements(problem), limit.work
-    for pattern in patterns(problem, requirements, limit, work):
+    for pattern in patterns(problem, requirements, first.hidden, limit, work):
         best.offer(pattern)
     if len(requirements) <= _MOST_FOR_CUTS and not best.proven:
         assert best.best is not None

@@ -6,6 +6,7 @@ import contextlib
 import math
 from collections.abc import Iterator
 
+from privlearn._core.arrays import Mask
 from privlearn.exceptions import TimeLimitError
 from privlearn.tables._problem import Problem
 from privlearn.tables._solvers.limit import WorkLimit
@@ -17,9 +18,9 @@ from privlearn.tables._solvers.suppression.tableau.span import Span
 
 
 def patterns(
-    problem: Problem, requirements: Requirements, limit: WorkLimit, work: float
+    problem: Problem, requirements: Requirements, first: Mask, limit: WorkLimit, work: float
 ) -> Iterator[SafePattern]:
-    """Safe patterns within ``work``. Completing one may use some of ``limit``'s reserve."""
+    """Safe patterns to rival the ``first``, within ``work`` and some of ``limit``'s reserve."""
     span, n_cells = Span(requirements), requirements.n_cells
     searching, finishing = limit.allowing(work), limit.allowing(math.inf)
     finishing.reserve /= 3
@@ -32,7 +33,7 @@ def patterns(
     if exact is not None:
         search.pool.hidden[:n_cells] = exact.hidden
     with contextlib.suppress(TimeLimitError):
-        search.build()
+        search.build(first[requirements.free].mean())
         search.improve(work / 3)
     witnesses = as_rows(search.best, n_cells)
     if search.finished:

@@ -45,19 +45,19 @@ def exact_pattern(requirements: Requirements, span: Span, limit: WorkLimit) -> S
     width = requirements.level[public].max()
     prices = span.weights.copy()
     prices[rows[show_in_turn(span, rows, sensitive, limit) == REFUSED]] *= 0.01
-    if (lift := _lift(span, rows, prices, sensitive, width, limit)) is None:
+    if (off := lift(span, rows, prices, sensitive, width, limit)) is None:
         return None
-    rows = rows[np.abs(span.rows[rows] @ lift) < 1e-7]
+    rows = rows[np.abs(span.rows[rows] @ off) < 1e-7]
     fates = show_in_turn(span, rows, sensitive, limit)
     hidden = np.diff(span.rows.indptr) > 0
     hidden[rows[fates != REFUSED]] = False
-    changes = span.rows @ _mixtures(span, rows[fates == SHOWN], lift, limit)
+    changes = span.rows @ _mixtures(span, rows[fates == SHOWN], off, limit)
     changes[~hidden[:, None] | (np.abs(changes) < 1e-12 * np.abs(changes).max())] = 0.0
     n = span.n_cells
     return SafePattern((hidden | sensitive)[:n], sparse.csr_array(changes[:n].T))
 
 
-def _lift(
+def lift(
     span: Span, rows: Ints, prices: Floats, sensitive: Mask, width: float, limit: WorkLimit
 ) -> Floats | None:
     """A change to the inner cells that takes each sensitive one off its bound by 1 or more."""
@@ -68,27 +68,25 @@ def _lift(
     lower = np.where(rising, 1.0, -np.minimum(down / (4 * width), 1e4))
     upper = np.where(falling, -1.0, np.minimum(up / (4 * width), 1e4))
     m, k = lower.size, rows.size
-    unit = sparse.eye_array(k)
-    most = np.tile(np.where(span.fixed[rows], 0.0, np.inf), 2)
-    program = LinearProgram(
-        0.0, sparse.hstack([span.rows[rows], unit, -unit]), 0.0, 0.0,
-        lower=np.append(lower, np.zeros(2 * k)), upper=np.append(upper, most), solver="ipm",
-    )  # fmt: skip
+    unit, most = sparse.eye_array(k), np.tile(np.where(span.fixed[rows], 0.0, np.inf), 2)
+    matrix = sparse.hstack([span.rows[rows], unit, -unit])  # then each row's fall and its rise
+    lower, upper = np.append(lower, np.zeros(2 * k)), np.append(upper, most)
+    program = LinearProgram(0.0, matrix, 0.0, 0.0, lower=lower, upper=upper, solver="ipm")
     prices = (prices[rows] / (np.median(span.weights[rows]) or 1.0)).clip(1e-3, 1e3)
     prices *= np.sqrt(prices)
     moved = np.ones(k)
     for _ in range(2):  # a cell costs the same however far it moves
         program.set_costs(np.arange(m, m + 2 * k), np.tile(prices / (moved + 0.3), 2))
         solution = limit.solve(program)
-        limit.count(1e-7 * m * k)
+        limit.count(1.5e-7 * m * k)  # the interior point method counts no steps
         if solution.status is not Status.OPTIMAL:
             return None
         moved = solution.x[m:].reshape(2, k).sum(axis=0)
     return solution.x[:m]
 
 
-def _mixtures(span: Span, shown: Ints, lift: Floats, limit: WorkLimit) -> Floats:
-    """Random changes to the inner cells that keep the independent rows ``shown``, with ``lift``."""
+def _mixtures(span: Span, shown: Ints, off: Floats, limit: WorkLimit) -> Floats:
+    """Random changes to the inner cells that keep the independent rows ``shown``, plus ``off``."""
     rows = span.rows[shown]
     changes = np.random.default_rng(0).uniform(-1, 1, (span.inner.size, _WITNESSES))
     factor = linalg.lu_factor((rows @ rows.T).toarray()) if shown.size else None
@@ -100,4 +98,4 @@ def _mixtures(span: Span, shown: Ints, lift: Floats, limit: WorkLimit) -> Floats
         return changes
 
     changes = project(changes)
-    return project(changes / (np.abs(changes).max(axis=0) + 1e-9) * 0.7 + lift[:, None])
+    return project(changes / (np.abs(changes).max(axis=0) + 1e-9) * 0.7 + off[:, None])

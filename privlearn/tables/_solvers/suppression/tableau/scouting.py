@@ -16,6 +16,7 @@ from privlearn.tables._solvers.suppression.tableau.block import OPERATION, Knowl
 from privlearn.tables._solvers.suppression.tableau.span import Span
 
 Singles = NDArray[np.float32]
+Goal = tuple[int, float, Knowledge]  # a cell, how far it must move, and what the attackers know
 LANES = 32  # programs that are solved side by side
 _PROHIBITIVE = 1e9
 _FRICTION = 0.007
@@ -25,11 +26,11 @@ _DUAL_PACE = 3000  # so high that balancing the shown cells comes before saving 
 def scout(
     span: Span,
     prices: Floats,
-    goals: list[tuple[int, float, Knowledge]],
+    goals: list[Goal],
     steps: int,
     limit: WorkLimit,
 ) -> list[Ints]:
-    """For each cell, distance and knowledge of ``goals``, the inner cells from most useful down.
+    """For each of ``goals``, the inner cells from most useful down.
 
     ``prices`` holds the price of moving each cell, where a typical shown cell costs 1.
     """
@@ -53,10 +54,14 @@ def scout(
     primal_steps = 1 / (_DUAL_PACE * (sizes.sum(axis=0) + 1))
     state = np.zeros((4, span.inner.size, LANES), dtype=np.float32)
     parts = sums.indptr.astype(np.uint32), sums.indices.astype(np.uint32)
-    vectors = (vector.astype(np.float32) for vector in (sums.data, own, primal_steps, dual_steps))
+    vectors = _single(sums.data), _single(own), _single(primal_steps), _single(dual_steps)
     _iterate(*parts, *vectors, limits, aims, slacks, steps, state, np.zeros_like(aims))
     limit.spend(1e-3 + OPERATION * steps * (40 * sums.nnz + 150 * (rows.size + own.size)))
     return [np.argsort(-state[3, :, lane], kind="stable") for lane in range(len(goals))]
+
+
+def _single(vector: Floats) -> Singles:
+    return vector.astype(np.float32)
 
 
 @compiled

@@ -10,18 +10,19 @@ from privlearn._core.arrays import Ints
 from privlearn.tables._solvers.limit import WorkLimit
 from privlearn.tables._solvers.requirements import PUBLIC, Deviation, Requirements
 from privlearn.tables._solvers.suppression.tableau.block import Block, Knowledge
+from privlearn.tables._solvers.suppression.tableau.exact import lift
 from privlearn.tables._solvers.suppression.tableau.pool import Pool
-from privlearn.tables._solvers.suppression.tableau.scouting import LANES, scout
+from privlearn.tables._solvers.suppression.tableau.scouting import LANES, Goal, scout
 from privlearn.tables._solvers.suppression.tableau.span import Span
 
 _WHOLE = 2_300  # inner cells that one tableau can hold
 _FILL = 0.15  # the share of it that may be other than zero
 _FEW_STEPS, _MANY_STEPS = 100, 1_500  # of the simplex method
-_FREE_BELOW = 6.0  # the price up to which cells are taken as hidden, in a table that needs blocks
-_NEAR_BUDGET = 12.0  # for a requirement in a block that was chosen for another
-# The most that a requirement may cost, its block's size and its steps of scouting, in each round.
-_ROUNDS = (math.inf, 500, 150), (math.inf, 680, 500)
-_PATIENCE = 15  # failures in a block
+_BLOCK, _SMALL_BLOCK = 500, 380  # inner cells
+_MOST_TO_LIFT = 4_000  # inner cells
+_WORK_A_REQUIREMENT = 2e-3  # about what full blocks take
+_LATE = 0.25  # the share of the work that is left when ever dearer cells are taken as hidden
+_PATIENCE = 30  # failures in a block
 _STALL = 0.003  # the share of the cost that a sweep must save
 
 
@@ -54,8 +55,11 @@ class TableauSearch:
     def cost(self) -> float:
         return float(self.span.weights[self.pool.uses > 0].sum())
 
-    def build(self) -> None:
-        """Meet the requirements, totals first. Any that stay open need another method."""
+    def build(self, crowding: float = 0.0) -> None:
+        """Meet the requirements, totals first. Any that stay open need another method.
+
+        ``crowding`` is the share of the other cells that a first pattern hides.
+        """
         size = self.span.inner.size
         if 0 < size <= _WHOLE:
             self._block = Block(self.span, np.arange(size), self._friction, self._limit)
@@ -66,46 +70,68 @@ class TableauSearch:
                     self._refresh()
                     self._meet(requirement, math.inf, _MANY_STEPS, public_only=public_only)
         elif size:
-            self._build_in_blocks()
+            self._build_in_blocks(crowding)
         self.finished = not self.pool.open.any()
 
-    def _build_in_blocks(self) -> None:
-        """A requirement that is dear in its block waits for a round with a better one."""
-        pool = self.pool
-        pool.hidden |= ~self.span.fixed & (self._prices <= _FREE_BELOW)
-        for budget, size, steps in _ROUNDS:
-            seeds = self._order
-            while (seeds := seeds[pool.open[seeds]]).size:
-                # Neighbours in the order tend to be met by each other's blocks.
-                chosen = np.arange(seeds.size)[:: np.clip(seeds.size // LANES, 1, 4)][:LANES]
-                batch, seeds = seeds[chosen].tolist(), np.delete(seeds, chosen)
-                prices = np.where(pool.hidden, 0.0, self._prices)
-                goals = [self._goal(seed) for seed in batch]
-                rankings = scout(self.span, prices, goals, steps, self._limit)
-                for seed, ranking in zip(batch, rankings, strict=True):
-                    if pool.open[seed]:
-                        self._work_around(seed, ranking[:size], budget)
+    def _build_in_blocks(self, crowding: float) -> None:
+        """Give each requirement that is still open a block, as that block's *seed*."""
+        pool, span, work = self.pool, self.span, self._limit.work_left
+        hurried = work < _WORK_A_REQUIREMENT * pool.open.size
+        size = _SMALL_BLOCK if hurried else _BLOCK
+        # Where most cells end up hidden, taking the cheapest as hidden spares dear ones.
+        share = min(2.2 * (crowding - 0.5) + 0.04 * hurried, 0.96)
+        prices = self._prices[~span.fixed & ~pool.hidden]
+        free = float(np.quantile(prices, share)) if share > 0 and prices.size else 0.0
+        pool.hidden |= ~span.fixed & (self._prices <= free)
+        if free and not hurried and span.inner.size <= _MOST_TO_LIFT:
+            self._hide_lift()
+        seeds = self._order
+        while (seeds := seeds[pool.open[seeds]]).size:
+            if self._limit.work_left < _LATE * work:  # hypercubes would finish far more dearly
+                free = 1.2 * max(free, 1.0)
+                pool.hidden |= ~span.fixed & (self._prices <= free)
+            # Neighbours in the order tend to be met by each other's blocks.
+            chosen = np.arange(seeds.size)[:: np.clip(seeds.size // LANES, 1, 4)][:LANES]
+            batch, seeds = seeds[chosen].tolist(), np.delete(seeds, chosen)
+            goals = [self._goal(seed, self._crowd(seed)[:3]) for seed in batch]
+            prices = np.where(pool.hidden, 0.0, self._prices)
+            rankings = scout(span, prices, goals, size // 4, self._limit)
+            for seed, ranking in zip(batch, rankings, strict=True):
+                for inner in (ranking[:size], ranking[: 2 * size]):
+                    if pool.open[seed] and self._focus(inner):
+                        self._meet(seed, math.inf, _MANY_STEPS)
+                        self._meet_nearby(inner, max(2 * free, 2.0))
 
-    def _goal(self, requirement: int) -> tuple[int, float, Knowledge]:
+    def _hide_lift(self) -> None:
+        """No block sees how counts of 1 pin each other across the table, so free them all first."""
+        span, hidden = self.span, self.pool.hidden
+        rows = np.flatnonzero(~hidden & (np.diff(span.rows.indptr) > 0))
+        sensitive = span.padded(self._requirements.sensitive)
+        width = self._requirements.level.min() / 100
+        if (change := lift(span, rows, span.weights, sensitive, width, self._limit)) is not None:
+            hidden |= ~span.fixed & (np.abs(span.rows @ change) > 1e-7)
+
+    def _focus(self, inner: Ints) -> bool:
+        block = Block(self.span, np.sort(inner), self._friction, self._limit)
+        if done := block.factor(self.pool.hidden, self._prices, self._rng):
+            self._block = block
+        return done
+
+    def _goal(self, requirement: int, attackers: Ints) -> Goal:
         requirements = self._requirements
         distance = requirements.senses(requirement)[0] * requirements.level[requirement]
-        known = self._knowledge(self._crowd(requirement)[:3])
-        return requirements.cell[requirement], distance, known
+        return requirements.cell[requirement], distance, self._knowledge(attackers)
 
-    def _work_around(self, seed: int, inner: Ints, most: float) -> None:
-        """Meet ``seed`` in a block, and then the requirements near it, until too many fail."""
+    def _meet_nearby(self, inner: Ints, budget: float) -> None:
+        """Meet the requirements in a block, from its centre outwards, until too many fail."""
         pool, cells = self.pool, self._requirements.cell
-        self._block = block = Block(self.span, np.sort(inner), self._friction, self._limit)
-        if not block.factor(pool.hidden, self._prices, self._rng):
-            return
-        self._meet(seed, most, _MANY_STEPS)
-        wanted = np.flatnonzero(pool.open & block.movable(_NEAR_BUDGET)[cells])
+        wanted = np.flatnonzero(pool.open & self._block.movable(budget)[cells])
         nearest = np.argsort(self.span.first_ranks(inner)[cells[wanted]], kind="stable")
         patience = _PATIENCE
         for requirement in wanted[nearest].tolist():
             if pool.open[requirement]:
                 self._refresh()
-                met = self._meet(requirement, _NEAR_BUDGET, _FEW_STEPS)
+                met = self._meet(requirement, budget, _FEW_STEPS)
                 patience = min(patience + 4, 2 * _PATIENCE) if met else patience - 1
                 if patience <= 0:
                     return

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from privlearn._core.arrays import Floats, Ints
+from privlearn._core.arrays import Ints
 from privlearn.tables._solvers.requirements import Requirements, entries_of
 
 
@@ -40,7 +41,7 @@ class Span:
         self.weights = self.padded(requirements.weights)
         self.fixed = (self.up == 0) & (self.down == 0)
 
-    def padded(self, of_cells: Floats) -> Floats:
+    def padded(self, of_cells: NDArray) -> NDArray:
         """One entry for each row, with zeros after those of the cells."""
         return np.append(of_cells, np.zeros(self.n_rows - self.n_cells, dtype=of_cells.dtype))
 
