@@ -35,6 +35,7 @@ ONLY_PYTHON = (
     *("Linked tables must", "Table.link takes", "Tables are linked by"),
     *("7 has the data's index", "7 holds mechanisms", "7 must be one number, or one for each"),
     *("A mask must", "A Table cannot be used", "attackers must", "audit takes the release first"),
+    *("7 is not one secondary cell", 'Only method="complete" has'),
     *("Synthetic rows do not line up", "read_apriori needs", "values must be a flat array"),
 )
 

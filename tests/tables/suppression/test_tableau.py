@@ -71,7 +71,7 @@ def test_what_the_search_calls_safe_is_safe(kit, monkeypatch, whole):
         problem = kit.random_problem(seed, shapes=((3, 3), (2, 2, 3), (3, 2, 2)))
         requirements = Requirements(problem)
         found = search.TableauSearch(requirements, Span(requirements), unlimited())
-        found.build()
+        found.build(crowding=0.9 * (seed % 2))
         found.improve(1.0)
         witnesses = as_rows(found.best, problem.values.size)
         assert np.abs((problem.matrix @ witnesses.T).toarray()).max(initial=0) < 1e-9
