@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
@@ -18,7 +18,7 @@ from privlearn._core.progress import Deadline
 Function = TypeVar("Function", bound=Callable)
 
 # Without fastmath, sums keep their order, so every machine gets the same result.
-_OPTIONS = {"nogil": True, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
 class _Stopwatch(event.Listener):
