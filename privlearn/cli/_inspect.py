@@ -50,7 +50,13 @@ def list_command(name: str | None) -> None:
     help="What the budget hides: a person's data replaced, or a person added or removed.  "
     "[default: replace, once a release needs it]",
 )
-def ledger(file: str, epsilon: float | None, delta: float | None, neighbours: str | None) -> None:
+@option(
+    "--accounting",
+    type=click.Choice(["addition", "renyi"]),
+    help="How releases add up. renyi needs --delta, and fits far more small releases.  "
+    "[default: addition]",
+)
+def ledger(file: str, epsilon: float | None, delta: float | None, **rules: str | None) -> None:
     """Show the budget in FILE and the releases charged to it, or start it with --epsilon.
 
     A budget cannot be changed later.
@@ -62,14 +68,18 @@ def ledger(file: str, epsilon: float | None, delta: float | None, neighbours: st
     from privlearn.noise import Ledger
 
     if epsilon is not None:
-        book = Ledger(file, epsilon, delta=delta or 0.0, neighbours=neighbours)
-    elif delta is None and neighbours is None:
+        book = Ledger(file, epsilon, delta=delta or 0.0, **rules)
+    elif delta is None and not any(rules.values()):
         book = open_ledger(file)
     else:
-        raise click.UsageError("--delta and --neighbours go with --epsilon, to start a ledger.")
+        raise click.UsageError(
+            "--accounting, --delta and --neighbours go with --epsilon, to start a ledger."
+        )
     for title, budget in (("Budget", book), ("Spent", book.spent), ("Left", book.remaining)):
         click.echo(f"{title + ':':<7} epsilon {budget.epsilon:g}, delta {budget.delta:g}")
     click.echo(f"These hold for {_CHANGES[book.neighbours]}.")
+    if book.accounting == "renyi":
+        click.echo("Under Renyi accounting, a small release takes less than its own epsilon.")
     for time, label, cost, slack, own in book.history().itertuples(index=False):
         other = f" (for {_CHANGES[own]})" if own in set(_CHANGES) - {book.neighbours} else ""
         click.echo(f"{time:%Y-%m-%d %H:%M} UTC  epsilon {cost:g}, delta {slack:g}  {label}{other}")

@@ -18,7 +18,8 @@ from privlearn._core.accounting.cost import (
     least,
     log_gaussian_delta,
 )
-from privlearn._core.accounting.ledger_file import Contents, Entry
+from privlearn._core.accounting.ledger_file import ACCOUNTINGS, Contents, Entry
+from privlearn._core.accounting.renyi import RESERVED, RenyiFilter
 from privlearn._core.accounting.transaction import charge
 from privlearn._core.report import Budget
 from privlearn._core.validation import check_choice, check_number
@@ -33,8 +34,7 @@ class Ledger:
 
     The object holds only a path and the budget, so clones, pickles and other processes charge
     the same file. A release is checked against the budget before any noise is drawn, and charged
-    before any of it is returned, so an error costs nothing. Epsilons and deltas add, except that
-    Gaussian releases compose exactly, which costs less.
+    before any of it is returned, so an error costs nothing.
 
     Parameters
     ----------
@@ -49,6 +49,10 @@ class Ledger:
         "replace" counts a release for added or removed people as two such changes. "add_remove"
         refuses releases of records. By default it is "replace" from the first release that needs
         it, and "add_remove" until then.
+    accounting : {"addition", "renyi"}, optional
+        How releases add up, which is fixed when the file is made. With "addition", the default,
+        epsilons and deltas add, except that Gaussian releases compose exactly. "renyi" needs a
+        delta, and fits far more small releases, however each is chosen from the ones before.
 
     Attributes
     ----------
@@ -77,14 +81,25 @@ class Ledger:
         delta: float = 0.0,
         *,
         neighbours: str | None = None,
+        accounting: str | None = None,
     ) -> None:
         self.epsilon = check_number("The ledger's epsilon", epsilon, above=0)
         self.delta = check_number("The ledger's delta", delta, at_least=0, below=1) + 0.0
         check_choice("neighbours", neighbours, (None, *NEIGHBOURS))
+        check_choice("accounting", accounting, (None, *ACCOUNTINGS))
+        if accounting == "renyi" and not self.delta:
+            raise ParameterError('accounting="renyi" needs a delta above 0, such as delta=1e-6.')
         self.path = ledger_file.absolute(path)
         if not self.path.exists():
-            ledger_file.create(self.path, Contents(self.epsilon, self.delta, neighbours))
-        if neighbours not in (None, self._contents().neighbours):
+            new = Contents(self.epsilon, self.delta, neighbours, accounting or "addition")
+            ledger_file.create(self.path, new)
+        contents = self._contents()
+        if accounting not in (None, contents.accounting):
+            raise ParameterError(
+                f"The ledger {self.path} adds its releases up by the rule {contents.accounting!r}, "
+                "and that cannot be changed. Leave accounting= out."
+            )
+        if neighbours not in (None, contents.neighbours):
             self._settle(neighbours)
 
     @classmethod
@@ -104,19 +119,25 @@ class Ledger:
         return _relation(contents, contents.entries)
 
     @property
+    def accounting(self) -> str:
+        """How releases add up: "addition" or "renyi"."""
+        return self._contents().accounting
+
+    @property
     def spent(self) -> Budget:
         """The guarantee of all releases so far, taken together, for the ledger's ``neighbours``.
 
-        After a Gaussian release it is stated at the ledger's whole delta.
+        After a Gaussian release it is stated at the ledger's whole delta. So it is under "renyi",
+        once that gives a smaller epsilon than addition.
         """
-        contents = self._contents()
-        return self._total(_costs(contents, contents.entries))
+        return self._spent(self._contents())
 
     @property
     def remaining(self) -> Budget:
         """The budget less what is spent.
 
-        Gaussian releases share the delta, so more of them may fit when this shows none.
+        Gaussian releases share the delta, so more of them may fit when this shows none. Under
+        "renyi", a small release takes much less of the rest than its own epsilon.
         """
         spent = self.spent
         return Budget(max(self.epsilon - spent.epsilon, 0.0), max(self.delta - spent.delta, 0.0))
@@ -162,7 +183,7 @@ class Ledger:
                     "release does not hide: it is private for a replaced person. Nothing was "
                     'released. Use a ledger with neighbours="replace".'
                 )
-            if not _within(_costs(contents, [*contents.entries, *new]), self.epsilon, self.delta):
+            if not _fits(contents, [*contents.entries, *new]):
                 raise self._refusal(contents, new)
             if contents.version == 1 and contents.entries:
                 contents.neighbours = _relation(contents, contents.entries)
@@ -184,12 +205,17 @@ class Ledger:
             ledger_file.write(database, contents)
 
     def _refusal(self, contents: Contents, new: Sequence[Entry]) -> BudgetExceededError:
-        spent = self._total(_costs(contents, contents.entries))
+        spent = self._spent(contents)
         entries = [*contents.entries, *new]
         epsilon, delta = sum(e.epsilon for e in new), sum(e.delta for e in new)
         fix = "Lower epsilon, or make no more releases of these people."
         if delta and not self.delta:
             fix = "This ledger has no delta: use LaplaceMechanism, or a ledger with a delta."
+        elif contents.accounting == "renyi" and _renyi_total(contents, entries).epsilon == math.inf:
+            fix = (
+                f"This ledger keeps {RESERVED * self.delta:g} of its delta for releases that are "
+                "not Gaussian, and their deltas would pass that. Lower delta."
+            )
         elif _relation(contents, entries) == "replace" and any(
             other.neighbours == "add_remove" for other in entries
         ):
@@ -203,7 +229,11 @@ class Ledger:
             f"delta {spent.delta:g} of {self.delta:g} are spent. Nothing was released. {fix}"
         )
 
-    def _total(self, costs: Sequence[Cost]) -> Budget:
+    def _spent(self, contents: Contents) -> Budget:
+        if contents.accounting == "renyi":
+            total = _renyi_total(contents, contents.entries)
+            return Budget(min(total.epsilon, self.epsilon), total.delta)
+        costs = _costs(contents, contents.entries)
         if any(cost.mu for cost in costs):
             epsilon = least(lambda epsilon: _within(costs, epsilon, self.delta))
             return Budget(min(epsilon, self.epsilon), self.delta)
@@ -232,6 +262,17 @@ class Ledger:
 
     def __repr__(self) -> str:
         return f"Ledger({str(self.path)!r}, epsilon={self.epsilon!r}, delta={self.delta!r})"
+
+
+def _fits(contents: Contents, entries: Sequence[Entry]) -> bool:
+    if contents.accounting == "renyi":
+        return _renyi_total(contents, entries).epsilon <= contents.epsilon * _ROUNDING
+    return _within(_costs(contents, entries), contents.epsilon, contents.delta)
+
+
+def _renyi_total(contents: Contents, entries: Sequence[Entry]) -> Budget:
+    rule = RenyiFilter.of(contents.epsilon, contents.delta)
+    return rule.total(entries, _relation(contents, entries))
 
 
 def _within(costs: Sequence[Cost], epsilon: float, delta: float) -> bool:

@@ -20,6 +20,7 @@ from privlearn.exceptions import FileFormatError, ParameterError, TimeLimitError
 
 _APPLICATION_ID = int.from_bytes(b"plrn", "big")
 _VERSION = 2
+ACCOUNTINGS = ("addition", "renyi")
 _FORMAT_1 = (
     f"PRAGMA application_id = {_APPLICATION_ID}",
     "CREATE TABLE budget (epsilon REAL NOT NULL, delta REAL NOT NULL)",
@@ -62,8 +63,11 @@ class Contents:
     entries: list[Entry] = field(default_factory=list)
     version: int = _VERSION
 
+    def settings(self) -> tuple[float, float, str | None, str]:
+        return self.epsilon, self.delta, self.neighbours, self.accounting
+
     def checksum(self) -> str:
-        rows = [(self.epsilon, self.delta, self.neighbours, self.accounting), *self.entries]
+        rows = [self.settings(), *self.entries]
         exact = [[item.hex() if isinstance(item, float) else item for item in row] for row in rows]
         return hashlib.sha256(json.dumps(exact).encode()).hexdigest()
 
@@ -165,7 +169,7 @@ def read(database: sqlite3.Connection, path: Path) -> Contents:
     texts = (contents.neighbours, contents.accounting)
     if version > 1 and (bytes in map(type, texts) or budgets[0][4] != contents.checksum()):
         raise _damaged(path, "its contents do not match its checksum")
-    if contents.accounting != "addition" or contents.neighbours not in (None, *NEIGHBOURS):
+    if contents.accounting not in ACCOUNTINGS or contents.neighbours not in (None, *NEIGHBOURS):
         raise FileFormatError(
             f"The ledger {path} adds its releases up in a way that this privlearn does not know. "
             "Upgrade privlearn."
@@ -182,8 +186,8 @@ def write(database: sqlite3.Connection, contents: Contents, *entries: Entry) -> 
     contents.entries += entries
     database.executemany("INSERT INTO releases VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", entries)
     database.execute(
-        "UPDATE budget SET epsilon = ?, delta = ?, neighbours = ?, checksum = ?",
-        (contents.epsilon, contents.delta, contents.neighbours, contents.checksum()),
+        "UPDATE budget SET epsilon = ?, delta = ?, neighbours = ?, accounting = ?, checksum = ?",
+        (*contents.settings(), contents.checksum()),
     )
 
 
