@@ -18,7 +18,13 @@ if TYPE_CHECKING:
         pipeline_report,
         release_with_report,
     )
-    from privlearn.noise import GaussianMechanism, LaplaceMechanism, RandomizedResponse, Synthesizer
+    from privlearn.noise import (
+        GaussianMechanism,
+        GroupAggregator,
+        LaplaceMechanism,
+        RandomizedResponse,
+        Synthesizer,
+    )
     from privlearn.tables import (
         CellKeyPerturber,
         CellPerturber,
@@ -38,6 +44,7 @@ __all__ = [
     "CellSuppressor",
     "ControlledRounder",
     "GaussianMechanism",
+    "GroupAggregator",
     "LaplaceMechanism",
     "PrivateTraining",
     "RandomizedResponse",
@@ -58,7 +65,13 @@ _EXPORTS = {
     "_core.registry": ("list_mechanisms", "make_mechanism", "register_mechanism"),
     "_core.report": ("Report",),
     "compose": ("PrivateTraining", "SyntheticTraining", "pipeline_report", "release_with_report"),
-    "noise": ("GaussianMechanism", "LaplaceMechanism", "RandomizedResponse", "Synthesizer"),
+    "noise": (
+        "GaussianMechanism",
+        "GroupAggregator",
+        "LaplaceMechanism",
+        "RandomizedResponse",
+        "Synthesizer",
+    ),
     "tables": (
         "CellKeyPerturber",
         "CellPerturber",

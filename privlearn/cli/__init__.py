@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from privlearn.cli._aggregate import aggregate
 from privlearn.cli._apply import apply
 from privlearn.cli._audit import audit
 from privlearn.cli._inspect import ledger, list_command
@@ -39,7 +40,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        *(tv, erase, laplace, gaussian, synthesize),
+        *(tv, erase, laplace, gaussian, synthesize, aggregate),
         *(suppress, round_command, perturb, audit),
         *(apply, ledger, list_command),
     ],

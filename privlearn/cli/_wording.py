@@ -17,6 +17,7 @@ _MECHANISMS = {
     "CellSuppressor": "suppress",
     "ControlledRounder": "round",
     "GaussianMechanism": "gaussian",
+    "GroupAggregator": "aggregate",
     "LaplaceMechanism": "laplace",
     "RandomizedResponse": "randomized-response",
     "Synthesizer": "synthesize",

@@ -2,12 +2,14 @@
 
 from privlearn._core.accounting.ledger import Ledger
 from privlearn.noise._calibration import gaussian_sigma
+from privlearn.noise._group_aggregator import GroupAggregator
 from privlearn.noise._mechanisms import GaussianMechanism, LaplaceMechanism
 from privlearn.noise._randomized_response import RandomizedResponse
 from privlearn.noise._synthesizer import Synthesizer
 
 __all__ = [
     "GaussianMechanism",
+    "GroupAggregator",
     "LaplaceMechanism",
     "Ledger",
     "RandomizedResponse",
