@@ -183,7 +183,9 @@ def audit_files(
     joined = check_together([table for *_, table in checked], demands)
     for place, placed, table in checked:
         unread += [(*place, gap) for gap in table.gaps]
-        for row, column, fault in sorted((*table.places[c], f) for c, f in table.faults.items()):
+        for (row, column), fault in sorted(
+            (table.places[c].tolist(), f) for c, f in table.faults.items()
+        ):
             findings.append((*place, address(placed.lines[row], placed.columns[column]), fault))
     rule = [f"no count of 1 to {demands.threshold - 1}"] * (demands.threshold > 1)
     rule += [f"multiples of {demands.base}"] * (demands.base > 1)

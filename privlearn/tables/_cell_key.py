@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from privlearn.tables._auditing.findings import audit_release
 from privlearn.tables._base import TableMechanism, TableResult
 from privlearn.tables._keys import as_lookup, perturbation_table
 from privlearn.tables._model.contributions import KEY_RANGE
+from privlearn.tables._rules import as_rules, rule_name
 from privlearn.tables._solvers.cell_key import KeyLookup, signed_factors
 from privlearn.tables._table import Table
 
@@ -172,6 +173,13 @@ class CellKeyPerturber(TableMechanism[CellKeyResult]):
         self.decimals = decimals
         self.rules = rules
 
+    def _result(self, X: Any, *, release: bool = False) -> CellKeyResult:
+        """A release repeats by itself, so none is remembered."""
+        table = self._read(X)
+        result = self._solve(table)
+        rules = tuple(map(rule_name, [] if self.rules is None else as_rules(self.rules)))
+        return replace(result, audit=replace(result.audit, reading=table.reading, rules=rules))
+
     def _prepare(self, table: Table) -> Table:
         check_integer("threshold", self.threshold, at_least=0)
         check_integer("decimals", self.decimals, at_least=0)
@@ -184,7 +192,6 @@ class CellKeyPerturber(TableMechanism[CellKeyResult]):
                 "The table has no cell keys. Make it from the records with "
                 "Tabulator(record_key=...)."
             )
-        self.__dict__.pop("_memory", None)  # a release repeats by itself, and a file may change
         if self.rules is None:
             return table
         return assess(table, rules=self.rules, default_rules=False, hiding=False)
@@ -199,6 +206,10 @@ class CellKeyPerturber(TableMechanism[CellKeyResult]):
         _check_keys(known.keys, counts, lookup)
         changes = lookup.changes(counts, known.keys)
         hidden = counts + changes < self.threshold
+        figures: Any
+        lower: Any
+        upper: Any
+        reach: Any
         if table.kind == "count":
             figures = values + changes
             lower, upper = lookup.sources(counts + changes)

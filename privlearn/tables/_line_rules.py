@@ -68,7 +68,7 @@ class GroupDisclosure:
         def best(cells: Ints) -> int:
             return int(cells[np.lexsort((-room[cells], -level[cells], -counts[cells]))[0]])
 
-        for line in np.flatnonzero(lone):
+        for line in np.flatnonzero(lone).tolist():
             cells = _row(parts, line)
             cells = np.delete(cells, counts[cells].argmax())
             if not (cells := cells[free[cells]]).size:

@@ -125,7 +125,7 @@ def _as_ratio(
         for per in scales
     ]
     for option, what in options:
-        below = option.given if option.bases is None else values[option.bases]
+        below: Any = option.given if option.bases is None else values[option.bases]
         with np.errstate(divide="ignore", invalid="ignore"):
             off = np.abs(option.per * values[option.cells] / below - figures)
         off = off[np.isfinite(off)]

@@ -129,7 +129,7 @@ def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
         kept = ~np.any([variable.isna().to_numpy() for variable in variables], axis=0)
     variables += [column(key, "nested_in") for key in recipe.coarser]
     codes, positions = zip(*map(factorize, variables), strict=True)
-    keys = np.column_stack(positions)[kept]
+    keys = np.array(positions).T[kept]  # each variable's positions stay together in memory
     x = w = n = np.ones(1)
     if recipe.frequency is not None:
         n = _numbers(column(recipe.frequency, "frequency")[kept], "frequency")
@@ -158,7 +158,13 @@ def tally(data: Any, recipe: TallyPlan, *, traced: bool = False) -> Tally:
     group, first = group_rows([*keys.T, *([] if ids is None else [ids])])
     with np.errstate(over="ignore"):  # the table refuses what is too large
         terms = [n, n * w * x, n * w * np.abs(x), n * x, n * np.abs(x), n * w]
-    sums = np.column_stack([_sum_by(group, term, len(first)) for term in terms])
+    rows_in = np.bincount(group, minlength=len(first))
+    sums = np.column_stack(
+        [
+            rows_in * term[0] if len(term) == 1 else _sum_by(group, term, len(first))
+            for term in terms
+        ]
+    )
     largest = None
     if recipe.values is not None and ids is None:
         largest = largest_by(group, np.abs(x), w, (len(first), recipe.n_largest))
@@ -262,8 +268,6 @@ def _record_keys(column: pd.Series) -> Ints:
 
 
 def _sum_by(group: Ints, terms: Floats, n_groups: int) -> Floats:
-    if len(terms) == 1:
-        return np.bincount(group, minlength=n_groups) * terms[0]
     return np.asarray(np.bincount(group, terms, minlength=n_groups), dtype=np.float64)
 
 
@@ -279,7 +283,9 @@ def factorize(column: pd.Series) -> tuple[list[Hashable], Ints]:
     codes = distinct.tolist()
     if MISSING not in codes:
         codes.append(MISSING)
-    return codes, np.where(positions < 0, codes.index(MISSING), positions)
+    if positions.min(initial=0) < 0:
+        positions = np.where(positions < 0, codes.index(MISSING), positions)
+    return codes, positions
 
 
 def _order(column: pd.Series) -> list[Hashable] | None:
