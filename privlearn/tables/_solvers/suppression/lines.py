@@ -33,7 +33,7 @@ def line_bound(problem: Problem) -> LineBound:
     line, cell, offsets, deficits = _short_lines(problem)
     weights, bound = problem.weights.astype(np.float64), 0.0
     chosen = np.zeros(weights.size, dtype=bool)
-    luck = 1 + 1e-6 * np.random.default_rng(0).random(deficits.shape[1])
+    luck: Floats = np.random.default_rng(0).random(size=(deficits.shape[1],)) * 1e-6 + 1
     for _ in range(_ROUNDS):
         if not line.size:
             break
@@ -44,9 +44,7 @@ def line_bound(problem: Problem) -> LineBound:
         whole = (shares >= 1).min(axis=0)
         single = np.minimum.reduceat(np.where(whole, price, np.inf), starts)
         cure = np.minimum(single, _several(np.where(whole, np.inf, price), shares, starts, sizes))
-        cure = np.where(
-            np.isinf(cure), 0.0, cure
-        )  # then no pattern is safe, as the search will find
+        cure = np.where(np.isinf(cure), 0.0, cure)  # no pattern is safe, as the search will find
         rank = np.repeat(cure * luck[line[starts]], sizes)
         highest = np.zeros(weights.size)
         np.maximum.at(highest, cell, rank)

@@ -80,6 +80,8 @@ class Coverer:
     def cover(self, prices: Floats, known: sparse.csr_array | None) -> sparse.csr_array:
         """Witnesses of every requirement: those of ``known`` that serve, and new ones."""
         n_cells = prices.size
+        if known is None:  # there is no release yet, so what came before does not count either
+            self._seconds = self._limit.deadline.seconds
         found = [_rows([0], [], np.zeros(0), n_cells)]
         if not self._teams:
             return found[0]
