@@ -197,7 +197,7 @@ class GroupAggregator(CentralMechanism):
         given = self.aggregates.values() if isinstance(self.aggregates, Mapping) else ()
         pairs = list(filter(None, map(split_aggregate, given)))
         by = self.by if isinstance(self.by, (list, tuple)) else [self.by]
-        naming = [*by, *[self.contributor] * (self.contributor is not None)]
+        naming: list[Any] = [*by, *[self.contributor] * (self.contributor is not None)]
         if not all(isinstance(name, str) for name in [*naming, *(name for name, _ in pairs)]):
             return None
         numbers = {name: "number" for name, function in pairs if function not in COUNTS}

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import reduce
 
 import numpy as np
@@ -14,7 +15,7 @@ from privlearn import GroupAggregator
 from privlearn.cli import main
 from privlearn.exceptions import BudgetExceededError, ParameterError, PrivacyWarning
 from privlearn.noise import Ledger
-from privlearn.noise._grouping import bounding, plan
+from privlearn.noise._grouping import bounding, estimates, plan
 from privlearn.testing import check_mechanism
 
 FUNCTIONS = ["size", "count", "sum", "mean", "var", "std", "median", "p90"]
@@ -77,6 +78,13 @@ def test_intervals_cover_the_figures():
         assert (high - low).median() < 20 * (release[name] - true).abs().mean(), name
         if name in ("sum", "mean"):
             assert true.between(low, high).mean() < 0.96
+
+
+def test_the_stated_variance_of_a_cumulative_count_is_that_of_its_noise():
+    noise = np.random.default_rng(0).normal(size=(600, 4096 + 256 + 16))
+    below = estimates.cumulative_counts(noise)
+    found = (below - 0.9 * below[:, -1:]).var(axis=0)
+    np.testing.assert_allclose(found, estimates.excess_variances(0.9), rtol=0.3)
 
 
 def test_a_person_is_bounded_across_chunks_of_any_dtype():
@@ -193,6 +201,24 @@ def test_odd_rows_change_neither_the_layout_nor_the_dtypes(groups):
     assert np.isfinite(empty).all(axis=None)
     assert "left out" in mechanism.report(mixed).warnings[0]
     assert mechanism.score(data[:0]) == 0
+
+
+def test_no_value_raises_an_error():
+    odd = [
+        "\ud800",
+        10**5000,
+        Decimal("sNaN"),
+        Decimal("-0.0"),
+        0,
+        Decimal("1.50"),
+        1.5,
+        [],
+        "a\0b",
+    ]
+    data = pd.DataFrame(dict.fromkeys(["shop", "spent", "note"], odd * 3), dtype=object)
+    figures = {"notes": ("note", "count"), "mean": ("spent", "mean")}
+    release = aggregator(figures, contributor=None, delta=0.1).fit_transform(data)
+    assert sorted(release["notes"]) == [3, 3, 3, 3, 6, 6]
 
 
 def test_several_key_columns():

@@ -73,17 +73,29 @@ def cumulative_counts(tree: Floats) -> Floats:
 def quantile(below: Floats, share: float, scale: float, miss: float) -> Floats:
     """Where ``share`` of the values lie below, with every leaf in which that could be."""
     excess = below - share * below[:, -1:]
-    # An edge splits the rows into at most this many nodes, and least squares does no worse.
-    nodes = (BRANCHES - 1) * LEVELS + 1
-    distance = reach(scale * math.sqrt(nodes) * max(share, 1 - share), miss)
-    low = np.argmax(excess[:, 1:] >= -distance, axis=1)
-    high = LEAVES - np.argmax(excess[:, -2::-1] <= distance, axis=1)
+    distance = reach(scale, miss) * np.sqrt(excess_variances(share))
+    low = np.argmax((excess >= -distance)[:, 1:], axis=1)
+    high = LEAVES - np.argmax((excess <= distance)[:, -2::-1], axis=1)
     # Noise makes the counts rise and fall. This is where they would cross if they were sorted.
     short = excess < 0
     under = np.max(excess, axis=1, where=short, initial=-1e300)
     over = np.min(excess, axis=1, where=~short, initial=1e300)
     middle = np.clip(short.sum(axis=1) - over / (over - under), 0, LEAVES)
     return np.array([middle, np.minimum(low, middle), np.maximum(high, middle)]) * 2 / LEAVES - 1
+
+
+def excess_variances(share: float) -> Floats:
+    """At each edge, the variance of the count below less ``share`` of all, over one node's.
+
+    The weights of the leaves are split into what varies within the nodes of each level. Each part
+    is measured by all the levels that are fine enough to see it.
+    """
+    edges = np.arange(LEAVES + 1)
+    sizes = BRANCHES ** np.arange(LEVELS)[:, None]
+    within = edges % sizes * (1 - edges % sizes / sizes)
+    whole = edges * (1 - share) ** 2 + (LEAVES - edges) * share**2
+    parts = np.diff(np.vstack([within, whole]), axis=0)
+    return np.asarray((parts / sizes.cumsum(axis=0)).sum(axis=0))
 
 
 def _parents(level: Floats) -> Floats:

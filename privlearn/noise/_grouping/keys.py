@@ -27,9 +27,11 @@ def spell(value: Any) -> str | None:
     if isinstance(value, (str, bool, np.bool_)):
         return str(value)
     if isinstance(value, Integral):
-        return str(int(value))
-    if isinstance(value, Decimal) and value.is_finite() and value == value.to_integral_value():
-        return str(int(value))
+        value = Decimal(int(value))  # str refuses a very long int
+    if isinstance(value, Decimal):
+        if value.is_finite() and value == (whole := value.to_integral_value()):
+            return f"{whole:f}" if whole else "0"
+        value = math.nan if value.is_nan() else float(value)
     if isinstance(value, Real):
         number = float(value)
         return None if number != number else str(int(number) if number.is_integer() else number)
@@ -151,7 +153,7 @@ def _as_values(texts: list[str]) -> list[Any]:
             values = list(map(read, texts))
             if list(map(spell, values)) == texts:
                 return values if len({getattr(v, "tzinfo", 0) for v in values}) < 2 else texts
-    return texts
+    return [text.encode(errors="backslashreplace").decode() for text in texts]  # as Arrow needs
 
 
 def _index(columns: list[list[Any]], names: Sequence[Hashable]) -> pd.Index:

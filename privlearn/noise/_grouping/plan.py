@@ -150,7 +150,9 @@ class GroupPlan:
                 with np.errstate(over="ignore"):
                     line[:] = read_numbers(frame, k, lenient=True)
             else:
-                line[:] = np.where(frame.column(k).isna(), np.nan, 0.0)
+                column = frame.column(k)
+                missing = read_names(column)[0] < 0 if column.dtype == object else column.isna()
+                line[:] = np.where(missing, np.nan, 0.0)
         if self.contributor is None:
             kept, nothing = groups >= 0, np.zeros((2, 0), np.uint64)
             return GroupedRows(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ class GroupRelease:
         people = np.bincount(rows.groups[rows.pairs()[1]], minlength=len(rows.keys))
         if plan.keys:
             places = np.array(rows.keys, np.int64)
-            self.keys = list(range(len(plan.keys.index)))
+            self.keys: list[Any] = list(range(len(plan.keys.index)))
             if PEOPLE in plan.noises:
                 exact = np.bincount(places, people, len(self.keys))
                 self._noisy[PEOPLE] = self._add_noise(PEOPLE, exact)
