@@ -223,7 +223,10 @@ class ThresholdRounder(TableMechanism[ThresholdResult]):
             problem = table.to_problem(singletons=self.secondary)
         elif self.threshold > 1:
             small = StatedRange(-math.inf, float(self.threshold), strict=True)
-            told = ~table.remainders & ~(table.sensitive & np.isinf(upper))
+            if self.totals == "summed":  # a total is no more exposed than its parts
+                summed = hidden & np.isinf(upper) & ~table.remainders
+                table = table.replace(sensitive=table.sensitive & ~summed)
+            told = ~table.remainders & np.isfinite(upper)
             problem, _ = under_marker(
                 table, small, hidden & np.isfinite(upper), told & ~hidden, False
             )

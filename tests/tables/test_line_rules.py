@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from privlearn import CellSuppressor, Tabulator
-from privlearn.exceptions import ParameterError
+from privlearn.exceptions import ParameterError, PrivacyWarning
 from privlearn.tables import Dominance, GroupDisclosure, HiddenSums, MinFrequency, Table, audit
 
 RESULTS = pd.DataFrame(
@@ -24,6 +24,7 @@ def test_a_group_in_one_category_could_have_a_member_in_another():
     assert result.table.sensitive.sum() == 1
 
 
+@pytest.mark.filterwarnings("ignore:Group disclosure")
 def test_only_the_confidential_variable_counts():
     assert CellSuppressor(GroupDisclosure("clinic")).protect(RESULTS).cost == 0
     with pytest.raises(ParameterError, match="names no variable"):
@@ -83,3 +84,14 @@ def test_no_line_shows_a_dominated_sum_of_hidden_cells(seed):
 def test_hidden_sums_alone_is_refused():
     with pytest.raises(ParameterError, match="judged by the other rules"):
         CellSuppressor(HiddenSums()).protect(RESULTS)
+
+
+@pytest.mark.parametrize("singletons", [True, "exact"])
+def test_a_group_of_one_is_protected_from_everyone_but_its_member(singletons):
+    crosstab = RESULTS.copy()
+    crosstab.loc["A"], crosstab.loc["E"] = [1, 0, 0], [0, 1, 0]
+    rules = [MinFrequency(5), GroupDisclosure("result")]
+    with pytest.warns(PrivacyWarning, match="must stay unpublished"):
+        result = CellSuppressor(rules, singletons=singletons).protect(crosstab)
+    assert outside(result, "A", ["negative", "unclear"]) >= 1
+    assert outside(result, "E", ["positive", "unclear"]) >= 1

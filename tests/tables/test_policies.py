@@ -44,8 +44,9 @@ def test_opensafely_totals_are_the_sums_of_what_is_shown():
 
 
 def test_a_summed_total_of_hidden_cells_is_hidden_and_not_zero():
-    published = make_policy("opensafely").transform(with_totals([[6, 7], [20, 30]]))
-    assert published.loc["r0"].tolist() == ["[REDACTED]"] * 3
+    result = make_policy("opensafely").protect(with_totals([[6, 7], [20, 30], [3, 0]]))
+    assert result.published.loc["r0"].tolist() == ["[REDACTED]"] * 3
+    assert result.audit.safe
 
 
 def test_hesa_rounds_halves_up_and_hides_nothing():

@@ -102,12 +102,14 @@ def _sole_contributors(
     owner = _owners(table, alone)
     values, zero = problem.values, np.zeros(len(table))
     own = _lists(owner, alone, (owner.max() + 1, len(table)))
+    spared, usual = _with_empty_parts(table, own), AttackerKind(name=SOLE_CONTRIBUTOR)
+    targets = np.flatnonzero(problem.sensitive)
     if exact:
         width = np.where(problem.sensitive, table.unit, 0.0)
-        return _knowing(values, own, own, AttackerKind(zero, zero, width, SOLE_CONTRIBUTOR))
-    usual = AttackerKind(name=SOLE_CONTRIBUTOR)
-    if not problem.lpl.any() or problem.lower.min() < 0:
-        return _knowing(values, own, own, usual)
+        usual = AttackerKind(zero, zero, width, SOLE_CONTRIBUTOR)
+    if exact or not problem.lpl.any() or problem.lower.min() < 0:
+        attackers = _knowing(values, own, spared, usual)
+        return attackers if spared is own else replace(attackers, sensitive=targets)
     # No release can make a contributor believe that a total is less than their own part of it.
     # Against them, such a total keeps its upper and sliding levels.
     room = values - implied_floor(table)
@@ -116,13 +118,29 @@ def _sole_contributors(
     short &= ~np.isin(parts.col, alone)
     totals = _lists(parts.row[short], parts.col[short], own.shape)
     some = np.flatnonzero(np.diff(totals.indptr))
-    attackers = _knowing(values, own, own + totals, usual)
+    attackers = _knowing(values, own, spared + totals, usual)
     if not some.size:
-        return attackers
+        return attackers if spared is own else replace(attackers, sensitive=targets)
     upward = AttackerKind(zero, problem.upl, problem.spl, SOLE_CONTRIBUTOR)
-    return replace(attackers, sensitive=np.flatnonzero(problem.sensitive)).followed_by(
+    return replace(attackers, sensitive=targets).followed_by(
         _knowing(values, own[some], totals[some], upward, only=True)
     )
+
+
+def _with_empty_parts(table: BaseTable, own: sparse.csr_array) -> sparse.csr_array:
+    """Whoever is alone in a total knows that its other parts are empty, whatever is hidden."""
+    empty = empty_cells(table)
+    if not (empty & table.sensitive).any():
+        return own
+    parts, totals = _parts_and_totals(table)
+    below, known = totals.T @ sparse.csr_array(parts.multiply(empty)), own
+    while (
+        wider := sparse.csr_array(known + known @ below)
+    ).count_nonzero() > known.count_nonzero():
+        known = wider
+    known = sparse.csr_array(own + known.multiply(table.sensitive))
+    known.eliminate_zeros()
+    return known
 
 
 def _lists(rows: Ints, cells: Ints, shape: tuple[int, int]) -> sparse.csr_array:
