@@ -227,6 +227,12 @@ def _distinct(cells: Sequence[Cells]) -> int:
     return int(pd.util.hash_pandas_object(pd.DataFrame(dict(enumerate(cells))), False).nunique())
 
 
+def _mean(values: Floats) -> float:
+    """Over the rows that have a number before and after. It does not overflow."""
+    present = values[~np.isnan(values)]
+    return float((present / len(present)).sum()) if len(present) else np.nan
+
+
 def _changes(
     labels: Sequence[Hashable],
     triples: Sequence[tuple[ColumnScale, Cells, Cells]],
@@ -240,6 +246,6 @@ def _changes(
             moves = (released - raw) / unit
             measures = {f"mean distance{days}": np.abs(moves), f"mean shift{days}": moves}
         for name, values in measures.items():
-            rows.append([str(label), name, *(pd.Series(values[p]).mean() for p in parts.values())])
+            rows.append([str(label), name, *(_mean(values[part]) for part in parts.values())])
     table = pd.DataFrame(rows, columns=["column", "measure", *parts])
     return Detail("Change in each column for each group", table)
