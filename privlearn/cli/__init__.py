@@ -10,6 +10,7 @@ from privlearn.cli._aggregate import aggregate
 from privlearn.cli._apply import apply
 from privlearn.cli._audit import audit
 from privlearn.cli._inspect import ledger, list_command
+from privlearn.cli._publish import publish
 from privlearn.cli._rows import erase, gaussian, laplace, tv
 from privlearn.cli._synthesize import synthesize
 from privlearn.cli._tables import perturb, round_command, suppress
@@ -42,7 +43,7 @@ class _Commands(click.Group):
     commands=[
         *(tv, erase, laplace, gaussian, synthesize, aggregate),
         *(suppress, round_command, perturb, audit),
-        *(apply, ledger, list_command),
+        *(publish, apply, ledger, list_command),
     ],
     epilog=_EPILOG,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -16,6 +16,9 @@ from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._model.hierarchy import Hierarchy
 from privlearn.tables._perturber import CellPerturber
 from privlearn.tables._policies import list_policies, make_policy, register_policy
+from privlearn.tables._publication import Publication
+from privlearn.tables._publishing.pages import MeanOf, Percentage, PublishedTable, Rate, SumOf
+from privlearn.tables._publishing.result import PublicationResult
 from privlearn.tables._rounder import ControlledRounder
 from privlearn.tables._rounding_result import PerturbationResult, RoundingResult
 from privlearn.tables._rules import (
@@ -46,11 +49,18 @@ __all__ = [
     "GroupDisclosure",
     "HiddenSums",
     "Hierarchy",
+    "MeanOf",
     "Microdata",
     "MinFrequency",
     "PPercent",
+    "Percentage",
     "PerturbationResult",
+    "Publication",
+    "PublicationResult",
+    "PublishedTable",
+    "Rate",
     "RoundingResult",
+    "SumOf",
     "SuppressionResult",
     "Table",
     "Tabulator",

@@ -90,6 +90,6 @@ def test_the_commands_and_the_recipe_in_the_manual_run(run):
     lines = re.findall(
         r"^`?privlearn ([^`\n]*(?:-o|--epsilon|--original) [^`\n]*)", page, re.MULTILINE
     )
-    assert {line.split()[0] for line in lines} == set(main.commands) - {"list"}
+    assert {line.split()[0] for line in lines} == set(main.commands) - {"list", "publish"}
     for line in lines:
         run(line)

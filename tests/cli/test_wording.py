@@ -32,6 +32,7 @@ PYTHON = re.compile(
 # Only a Python caller can meet these: files by name, and single messages by their first words.
 ONLY_PYTHON = (
     *("_costs.py", "_memory.py", "_utilities.py", "nesting.py"),
+    *("A table of a publication is",),
     *("Linked tables must", "Table.link takes", "Tables are linked by"),
     *("7 has the data's index", "7 holds mechanisms", "7 must be one number, or one for each"),
     *("A mask must", "A Table cannot be used", "attackers must", "audit takes the release first"),

@@ -1,0 +1,260 @@
+"""Many tables from one set of records, protected together."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from privlearn._core.chunks import OneChunk
+from privlearn._core.frames import Frame
+from privlearn.exceptions import DataError, ParameterError
+from privlearn.tables._base import TableMechanism
+from privlearn.tables._model.layout import backend_of
+from privlearn.tables._policies import make_policy
+from privlearn.tables._publishing import protection
+from privlearn.tables._publishing.editions import Edition, read_edition
+from privlearn.tables._publishing.figures import cell_figure, finish, population_of
+from privlearn.tables._publishing.groups import Groups
+from privlearn.tables._publishing.joint import join
+from privlearn.tables._publishing.pages import PublishedTable, Rate, check_texts
+from privlearn.tables._publishing.panels import (
+    MeasureKey,
+    Panel,
+    TableRequest,
+    about,
+    shared_measures,
+)
+from privlearn.tables._publishing.protection import ProtectedMeasure
+from privlearn.tables._publishing.result import CombinedAudit, PublicationResult
+from privlearn.tables._publishing.workbook import HIDDEN, Booklet
+from privlearn.tables._tabulation.tally import TallyPlan
+
+_DERIVED = (
+    "Percentages, rates and means are computed from the published figures. They and any sums are "
+    "hidden where a figure that they rest on is."
+)
+
+
+class Publication(BaseEstimator):
+    """Make many tables from one set of records, and protect and audit them together.
+
+    Every cell is a set of records, so every linear relation between cells is found: shared totals,
+    nested variables, parts of the population and running totals. What two tables give by
+    subtraction, such as everyone less the men, is protected like a published cell.
+
+    Parameters
+    ----------
+    tables : dict
+        ``{name: table}``, each a ``Tabulator``, or a ``PublishedTable`` for a title, a part of
+        the records, running totals, or figures beside the cells.
+    protector : table protector or str
+        Such as ``CellSuppressor()``, or a policy's name. In its settings, a cell is named by its
+        table and then its codes.
+    title : str, default="Tables"
+    notes : list of str
+        Sentences for the workbook, before those on the method.
+    period : str, optional
+        The column that says which period a record belongs to. What a new period adds to an
+        earlier edition is then protected. By default, the one along which a table is cumulative.
+    conceded : list of cells, optional
+        Sensitive cells that an earlier edition makes impossible to protect. They are hidden,
+        without a guarantee.
+
+    See Also
+    --------
+    PublishedTable : One table with its title and figures.
+    make_policy : The rules of some offices, by name.
+    Table.link : Joins crosstabs whose records you do not have.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from privlearn import CellSuppressor, Tabulator
+    >>> rows = [("A", "M")] * 29 + [("A", "F")] + [("B", "M"), ("B", "F")] * 20
+    >>> records = pd.DataFrame(rows, columns=["town", "sex"])
+    >>> men = PublishedTable(Tabulator("town"), where={"sex": "M"})
+    >>> publication = Publication({"all": Tabulator("town"), "men": men}, CellSuppressor())
+    >>> result = publication.protect(records)
+    >>> result.published["men"]["count"].tolist()
+    [<NA>, <NA>, 49]
+    """
+
+    def __init__(
+        self,
+        tables: Mapping[str, Any],
+        protector: Any,
+        *,
+        title: str = "Tables",
+        notes: Sequence[str] = (),
+        period: Hashable = None,
+        conceded: Any = None,
+    ) -> None:
+        self.tables = tables
+        self.protector = protector
+        self.title = title
+        self.notes = notes
+        self.period = period
+        self.conceded = conceded
+
+    def protect(self, records: Any, previous: Any = None) -> PublicationResult:
+        """Make one edition.
+
+        Parameters
+        ----------
+        records : frame or RecordFile
+            They are read once. A ``privlearn.io.RecordFile`` is read in chunks.
+        previous : PublicationResult or path, optional
+            The last edition, or the file that it was saved as. This one is protected against a
+            reader who holds all earlier ones, and knows which cells have changed.
+        """
+        pages, protector, past = self._pages(), self._protector(), _edition_of(previous)
+        in_chunks = not hasattr(records, "shape") and hasattr(records, "reduce")
+        chunks = records if in_chunks else OneChunk(records)
+        head = Frame.of(first := chunks.head(), allow_empty=in_chunks)
+        requests = []
+        for name, page in pages.items():
+            with about(name):
+                requests.append(TableRequest(name, page, head))
+        period = self._period(pages, head)
+        measures = shared_measures(requests, _columns(requests, period, past, head))
+        groups = Groups.read(chunks, list(measures.values()))
+        panels, populations = _panels(requests, groups, measures)
+        covered = None if period is None else (str(period), groups.occurring(str(period)))
+        by_measure = {key: [p for p in panels if p.measure == key] for key in measures}
+        joints = {
+            key: join(groups, plan, by_measure[key], covered, past.histories.get(key))
+            for key, plan in measures.items()
+        }
+        for names in (
+            self.conceded,
+            *(getattr(protector, n, None) for n in protection.NAMING_CELLS),
+        ):
+            protection.check_names(names, list(joints.values()), panels)
+        done: dict[MeasureKey, ProtectedMeasure] = {}
+        for key, own in by_measure.items():
+            beside = all(panel.figure for panel in own)
+            done[key] = protection.protect_measure(
+                joints[key], own, protector, list(done.values()), self.conceded, beside=beside
+            )
+        histories = {
+            key: protection.remembered(done[key], len(own), past.number + 1)
+            for key, own in by_measure.items()
+        }
+        return PublicationResult(
+            {_measure_name(measures[key]): one.result for key, one in done.items()},
+            CombinedAudit.of([one.result.audit for one in done.values()]),
+            self._booklet(requests, panels, done, populations, protector),
+            Edition(past.number + 1, past.histories | histories),
+            backend_of(first),
+        )
+
+    def _pages(self) -> dict[str, PublishedTable]:
+        check_texts({"title": self.title}, self.notes)
+        tables = self.tables
+        if not (isinstance(tables, Mapping) and tables and all(isinstance(n, str) for n in tables)):
+            raise ParameterError("tables must be a dict from names to at least one Tabulator.")
+        pages = {}
+        for name, table in tables.items():
+            with about(name):
+                pages[name] = table if isinstance(table, PublishedTable) else PublishedTable(table)
+        return pages
+
+    def _protector(self) -> Any:
+        protector = (
+            make_policy(self.protector) if isinstance(self.protector, str) else self.protector
+        )
+        if not isinstance(protector, TableMechanism):
+            raise ParameterError(
+                "protector must protect tables, as CellSuppressor does, or be a policy's name; "
+                f"got a {type(protector).__name__}."
+            )
+        protection.check_rules(protector)
+        return protector
+
+    def _period(self, pages: Mapping[str, PublishedTable], head: Frame) -> Hashable:
+        given = [self.period, *(page.cumulative for page in pages.values())]
+        period = next((column for column in given if column is not None), None)
+        return None if period is None else head.labels[head.locate([period], "period")[0]]
+
+    def _booklet(
+        self,
+        requests: list[TableRequest],
+        panels: list[Panel],
+        done: dict[MeasureKey, ProtectedMeasure],
+        populations: dict[str, Any],
+        protector: Any,
+    ) -> Booklet:
+        tables, leading = [], {}
+        for request in requests:
+            own, cells = [panel for panel in panels if panel.table == request.name], {}
+            for panel in own:
+                measure = done[panel.measure]
+                at, texts = measure.joint.cells[panel.name], measure.texts
+                marked = bool(measure.result._markers()) or bool((texts != "").any())
+                cells[panel.figure] = cell_figure(measure.figures[at], texts[at], marked)
+            tables.append(finish(request, own[0], cells, populations[request.name], protector))
+            leading[own[0].measure] = done[own[0].measure].result
+        results = list(leading.values())
+        notes = [*self.notes, *(note for result in results for note in result.notes)]
+        notes += [_DERIVED] * any(request.page.figures for request in requests)
+        meanings = {mark: text for r in results for mark, text in r.legend.items() if mark}
+        blank = protection.plain_marker(results[0]) or HIDDEN
+        return Booklet(self.title or "Tables", tables, tuple(dict.fromkeys(notes)), meanings, blank)
+
+
+def _edition_of(previous: Any) -> Edition:
+    if isinstance(previous, (str, os.PathLike)):
+        return read_edition(previous)
+    if isinstance(previous, PublicationResult):
+        return previous._edition
+    if not (previous is None or isinstance(previous, Edition)):
+        raise ParameterError(
+            "previous must be the result of the last edition, or the file that it was saved as; "
+            f"got a {type(previous).__name__}."
+        )
+    return previous or Edition(0, {})
+
+
+def _columns(
+    requests: list[TableRequest], period: Hashable, past: Edition, head: Frame
+) -> tuple[Hashable, ...]:
+    """The columns that divide the records into their finest groups."""
+    columns = [column for request in requests for column in request.columns]
+    labels = {str(label): label for label in head.labels}
+    for column, table in past.columns.items():
+        if column not in labels:
+            raise DataError(
+                f"The table {table!r} of an earlier edition used the column {column!r}, which the "
+                "records lack. Keep it in them, so that the editions can be related."
+            )
+        columns.append(labels[column])
+    return tuple(dict.fromkeys(columns + [period] * (period is not None)))
+
+
+def _panels(
+    requests: list[TableRequest], groups: Groups, measures: dict[MeasureKey, TallyPlan]
+) -> tuple[list[Panel], dict[str, Any]]:
+    """Every panel, and for each table the public denominators of its rates."""
+    panels, populations = [], {}
+    for request in requests:
+        with about(request.name):
+            own = request.panels(groups, measures)
+            populations[request.name] = {
+                name: population_of(own[0], figure.population, name)
+                for name, figure in request.page.figures.items()
+                if isinstance(figure, Rate) and figure.population is not None
+            }
+        panels += own
+    if len({panel.name for panel in panels}) < len(panels):
+        raise ParameterError("A table is named like another's figure, 'table: figure'. Rename it.")
+    return panels, populations
+
+
+def _measure_name(plan: TallyPlan) -> str:
+    name = "count" if plan.values is None else f"sum of {plan.values}"
+    name += f" of distinct {plan.contributor}" if plan.distinct else ""
+    name += "" if plan.frequency is None else f" from {plan.frequency}"
+    return name if plan.weight is None else f"{name} weighted by {plan.weight}"

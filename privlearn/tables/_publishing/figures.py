@@ -1,0 +1,197 @@
+"""A finished table: its cells and the figures beside them, from published figures alone."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pandas as pd
+
+from privlearn._core.arrays import Floats, Ints
+from privlearn._core.frames import Frame
+from privlearn._core.validation import listing
+from privlearn.exceptions import DataError, ParameterError
+from privlearn.tables._model.hierarchy import MISSING, Hierarchy
+from privlearn.tables._model.layout import Layout
+from privlearn.tables._model.numbers import decimals_of
+from privlearn.tables._model.quotients import published_ratio
+from privlearn.tables._model.rollup import CellKeys, Rollup
+from privlearn.tables._publishing.groups import spelled
+from privlearn.tables._publishing.pages import MeanOf, Percentage, Rate
+from privlearn.tables._publishing.panels import Panel, TableRequest
+
+POPULATION = "population"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PublishedFigure:
+    """One figure for every cell. Where ``numbers`` has NaN, ``texts`` has the marker.
+
+    "" is a blank for a hidden figure, and None stands for a ratio that does not exist.
+    """
+
+    numbers: Floats
+    texts: Any
+    decimals: int
+    marked: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FinishedTable:
+    """All that the writers of files get. It holds no hidden value."""
+
+    name: str
+    title: str
+    notes: tuple[str, ...]
+    layout: Layout
+    variables: dict[Hashable, Hierarchy]
+    tuples: Ints
+    figures: dict[str, PublishedFigure]
+
+    def to_frame(self, backend: str) -> Any:
+        """With several figures, their names are the outer level of the columns."""
+        frames = {name: self._render(one, backend) for name, one in self.figures.items()}
+        if len(frames) == 1:
+            return next(iter(frames.values()))
+        crossed, n_labels = len(self.layout.axes) > 1, self.layout.index.nlevels
+        if backend == "pandas":
+            joined = pd.concat(frames, axis=1, names=["figure"])
+            return joined if crossed else joined.droplevel(1, axis=1)
+        parts = {name: nw.from_native(frame, eager_only=True) for name, frame in frames.items()}
+        first = next(iter(parts.values()))
+        return (
+            first.select(first.columns[:n_labels])
+            .with_columns(
+                part[column].alias(f"{name} / {column}" if crossed else name)
+                for name, part in parts.items()
+                for column in part.columns[n_labels:]
+            )
+            .to_native()
+        )
+
+    def _render(self, figure: PublishedFigure, backend: str) -> Any:
+        blank, layout = np.isnan(figure.numbers), replace(self.layout, floating=figure.decimals > 0)
+        if not figure.marked:
+            return layout.render(np.nan_to_num(figure.numbers), blank, backend)
+        texts = np.array(list(map(plain_number, figure.numbers.tolist())), dtype=object)
+        texts[blank] = figure.texts[blank]
+        return layout.render(texts, texts == "", backend)
+
+
+def plain_number(value: float) -> str:
+    return np.format_float_positional(value + 0.0, trim="-")
+
+
+def cell_figure(numbers: Floats, texts: Any, marked: bool = False) -> PublishedFigure:
+    decimals = decimals_of(numbers[~np.isnan(numbers)])
+    return PublishedFigure(numbers, texts, 2 if decimals is None else min(decimals, 2), marked)
+
+
+def finish(
+    request: TableRequest,
+    main: Panel,
+    cells: Mapping[str, PublishedFigure],
+    populations: Mapping[str, Floats],
+    protector: Any,
+) -> FinishedTable:
+    """``cells`` has each panel's published figures, by the name of its figure."""
+    page, own = request.page, cells[""]
+    figures, hidden = {request.label: own}, np.isnan(own.numbers)
+    for name, one in page.figures.items():
+        least = getattr(protector, "least_percent_base", 0)
+        if name in cells:
+            beside = np.where(hidden, np.nan, cells[name].numbers)
+            texts = np.where(np.isnan(cells[name].numbers), cells[name].texts, "")
+            follower = replace(cells[name], numbers=beside, texts=texts, marked=False)
+        if isinstance(one, Percentage):
+            top, bottom, per = own.numbers, own.numbers[_totals(main, one.of)], 100.0
+        elif isinstance(one, Rate) and name in populations:
+            top, bottom, per, least = own.numbers, populations[name], one.per, 0
+        elif isinstance(one, Rate):
+            figures[one._numerator_name(name)] = follower
+            top, bottom, per = beside, own.numbers, one.per
+        elif isinstance(one, MeanOf):
+            top, bottom, per = beside, own.numbers, 1.0
+            least = getattr(protector, "least_mean_base", 0)
+        else:
+            decimals = follower.decimals if one.decimals is None else one.decimals
+            figures[name] = replace(follower, decimals=decimals)
+            continue
+        ratio = published_ratio(
+            top, bottom, per=per, decimals=one.decimals, least_denominator=least
+        )
+        texts = np.where((bottom == 0) & ~np.isnan(top), np.array(None), np.array("", dtype=object))
+        figures[name] = PublishedFigure(ratio, texts, one.decimals)
+    skeleton = main.skeleton
+    title = request.name if page.title is None else page.title
+    notes = tuple(page.notes)
+    if page.cumulative is not None:
+        notes += (f"Figures are running totals over {page.cumulative}.",)
+    layout = skeleton._layouts[None]
+    return FinishedTable(
+        request.name, title, notes, layout, skeleton.variables, main.tuples, figures
+    )
+
+
+def _totals(panel: Panel, of: str) -> Ints:
+    """For each cell, the total of its row, its column or the table."""
+    axes, tuples = panel.skeleton._crosses[0].axes, panel.tuples.copy()
+    split = len(axes[0].names)
+    sides = {"row": slice(split if len(axes) > 1 else -1, None), "column": slice(split)}
+    tuples[:, sides.get(of, slice(None))] = 0
+    lines = [axis.find(own) for axis, own in zip(axes, np.hsplit(tuples, [split]), strict=False)]
+    return np.asarray(np.ravel_multi_index(lines, [len(axis) for axis in axes]))
+
+
+def population_of(panel: Panel, source: Any, figure: str) -> Floats:
+    """The public denominator of each cell, which is 0 for a missing code."""
+    if isinstance(source, Real) and 0 < float(source) < np.inf:
+        return np.full(len(panel.tuples), float(source))
+    if isinstance(source, pd.Series):
+        source = source.rename(POPULATION).reset_index()
+    if not hasattr(source, "columns"):
+        raise ParameterError(f"The population of {figure!r} must be a frame, or a number above 0.")
+    frame = Frame.of(source)
+    columns = {str(label): frame.column(k) for k, label in enumerate(frame.labels)}
+    sizes = pd.to_numeric(columns.pop(POPULATION, pd.Series([np.nan])), errors="coerce")
+    people = sizes.to_numpy(dtype=np.float64, na_value=np.nan)
+    if not (np.isfinite(people) & (people >= 0)).all():
+        raise DataError(
+            f"The population of {figure!r} needs a column {POPULATION!r} with a number of at "
+            "least 0 in every row."
+        )
+    codes = {name: column.map(spelled).astype(object) for name, column in columns.items()}
+    kept = np.ones(len(people), dtype=bool)
+    for column, wanted in panel.filters:
+        kept &= codes[column].isin(wanted).to_numpy() if column in codes else True
+    shared = [k for k, variable in enumerate(panel.variables) if variable.columns[0] in codes]
+    if not shared:
+        return np.full(len(panel.tuples), people[kept].sum())
+    at, trees = [], []
+    for variable in (panel.variables[k] for k in shared):
+        n, inner = len(variable.codes), set(variable.parents)
+        leaves = {code: k for k, code in enumerate(variable.codes) if k not in inner}
+        leaves |= {path[0]: k for path, k in variable.places.items()}
+        own = codes[variable.columns[0]]
+        at.append(own.map(leaves).fillna(n).to_numpy(dtype=np.int64))
+        trees.append(Hierarchy(range(1, n + 1), [p or None for p in (*variable.parents[1:], 0)]))
+        absent = [variable.codes[k] for k in sorted(set(leaves.values()) - set(at[-1][kept]))]
+        if absent := [code for code in absent if not code.startswith(MISSING)]:
+            raise DataError(
+                f"The population of {figure!r} has no row for {listing(absent, 5)} of "
+                f"{variable.columns[0]!r}. Add them, written as in the records."
+            )
+        if (own.isin({variable.codes[k] for k in inner if k >= 0} - set(leaves))).any():
+            raise DataError(
+                f"The population of {figure!r} has totals among its rows. Leave them out: they "
+                "are added up from the others."
+            )
+        if any(column not in codes for column, _ in panel.filters):
+            kept &= at[-1] < n  # a code without records may lie outside the table's part
+    rollup, namer = Rollup.of(np.column_stack(at)[kept], trees), CellKeys.over(trees)
+    found = pd.Index(namer(rollup.cells)).get_indexer(namer(panel.tuples[:, shared]))
+    return np.r_[rollup.add(people[kept]), 0.0][found]
