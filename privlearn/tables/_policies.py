@@ -8,7 +8,7 @@ from typing import Any
 from privlearn._core.registry import Registry
 from privlearn._core.validation import check_integer, listing, suggestion
 from privlearn.exceptions import ParameterError, PluginError
-from privlearn.tables._auditing.published.across import Demands
+from privlearn.tables._auditing.published.across import CountRule
 from privlearn.tables._auditing.published.release import threshold_of
 from privlearn.tables._rules import MinFrequency, as_rules
 from privlearn.tables._suppressor import CellSuppressor
@@ -106,15 +106,15 @@ def register_policy(name: str, policy: Any = None) -> Any:
     return POLICIES.register(name, policy)
 
 
-def demands_of(policy: Any, threshold: int | None) -> Demands:
+def demands_of(policy: Any, threshold: int | None) -> CountRule:
     """What can be checked of a policy, or of a protector, in a release alone."""
     if threshold is not None:
         check_integer("threshold", threshold, at_least=1)
     protector = make_policy(policy) if isinstance(policy, str) else policy
     if isinstance(protector, ThresholdRounder):
         least = threshold or protector.threshold
-        return Demands(least, protector.base, summed=protector.totals == "summed")
+        return CountRule(least, protector.base, summed=protector.totals == "summed")
     if not (protector is None or isinstance(protector, CellSuppressor)):
         raise ParameterError("Only a policy that hides or rounds by a threshold can be checked.")
     rules = as_rules(getattr(protector, "rules", None) or [])
-    return Demands(threshold or threshold_of(rules) or MinFrequency().threshold)
+    return CountRule(threshold or threshold_of(rules) or MinFrequency().threshold)

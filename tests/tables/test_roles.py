@@ -109,7 +109,7 @@ def test_a_label_tells_repeated_rows_apart():
     np.testing.assert_array_equal(table.to_frame(), frame)
 
 
-@pytest.mark.parametrize("roles", [["F"], {"F": "mean"}, {"G": "drop"}, {"F": "part of G"}])
+@pytest.mark.parametrize("roles", [["F"], {"F": "median"}, {"G": "drop"}, {"F": "part of G"}])
 def test_bad_roles_are_refused(roles):
     with pytest.raises(ParameterError, match="role"):
         Table.from_frame(COUNTS, roles=roles)

@@ -23,12 +23,12 @@ from privlearn.tables._model.layout import Layout
 from privlearn.tables._rules import MinFrequency
 from privlearn.tables._table import Table
 
-_PLAIN = re.compile(r"|n|no\.?|n \(%\)|counts?|numbers?|freq(uency)?|values?|total .*|all .*")
+_PLAIN = re.compile(r"|n|no\.?|n \(%\)|counts?|numbers?|freq(?:uency)?|values?|total .*|all .*")
 _FEWEST_COMPARED = 4
 
 
 @dataclass(frozen=True)
-class Demands:
+class CountRule:
     """What a policy asks of counts: none from 1 to ``threshold - 1``, and multiples of ``base``."""
 
     threshold: int = 1
@@ -61,7 +61,7 @@ class CheckedTable:
             self.gaps.append(f"Look at the labels of {self.table.name_cells(elsewhere)}: {fault}.")
 
 
-def check_table(name: str, frame: Any, demands: Demands, auditor: AloneAuditor) -> CheckedTable:
+def check_table(name: str, frame: Any, demands: CountRule, auditor: AloneAuditor) -> CheckedTable:
     """Read one frame and check it by itself. Raises ``DataError`` if it cannot be read."""
     auditor, figures = auditor.admitting_measures(frame)
     counts = figures[np.isfinite(figures)]
@@ -100,10 +100,10 @@ def check_table(name: str, frame: Any, demands: Demands, auditor: AloneAuditor) 
 
 
 def _fits(table: Table, release: Disclosed, whole: bool) -> None:
-    _judged(table, release, whole, Demands())
+    _judged(table, release, whole, CountRule())
 
 
-def _judged(table: Table, release: Disclosed, whole: bool, demands: Demands) -> tuple[Mask, Mask]:
+def _judged(table: Table, release: Disclosed, whole: bool, demands: CountRule) -> tuple[Mask, Mask]:
     """The hidden cells that can be worked out, and those that can be proven to be small."""
     hidden = ~pd.isna(release.markers) & table.shown
     if not hidden.any() and demands.base == 1:
@@ -126,7 +126,7 @@ def _judged(table: Table, release: Disclosed, whole: bool, demands: Demands) -> 
     return hidden & ~found.protected & ~small, hidden & small
 
 
-def _as_rounded(table: Table, release: Disclosed, shown: Floats, demands: Demands) -> Disclosed:
+def _as_rounded(table: Table, release: Disclosed, shown: Floats, demands: CountRule) -> Disclosed:
     """What rounded figures tell a reader who knows the rule."""
     lower, upper = shown - demands.base // 2, shown + (demands.base - 1) // 2
     lower = np.where(shown >= demands.threshold, np.maximum(lower, demands.threshold), lower)
@@ -155,7 +155,7 @@ def _parts(label: Any) -> tuple[Any, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
-def check_together(tables: Sequence[CheckedTable], demands: Demands) -> list[str]:
+def check_together(tables: Sequence[CheckedTable], demands: CountRule) -> list[str]:
     """Add the faults that show only across tables, and say in sentences which were joined.
 
     Two cells are one if they have the same labels, totals aside, and their tables agree in every
@@ -217,7 +217,7 @@ def _with_totals(one: CheckedTable) -> Floats:
 
 
 def _note_differences(
-    whole: CheckedTable, part: CheckedTable, pairs: Ints, demands: Demands
+    whole: CheckedTable, part: CheckedTable, pairs: Ints, demands: CountRule
 ) -> None:
     """A table that is nowhere larger than another may be of a part of its population."""
     (low, high), (least, most) = (
@@ -233,7 +233,7 @@ def _note_differences(
 
 
 def _check_group(
-    tables: Mapping[int, CheckedTable], links: Mapping[tuple[int, int], Ints], demands: Demands
+    tables: Mapping[int, CheckedTable], links: Mapping[tuple[int, int], Ints], demands: CountRule
 ) -> None:
     ones = list(tables.values())
     ends = np.cumsum([0, *(len(one.table) for one in ones)])
