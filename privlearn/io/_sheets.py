@@ -150,11 +150,15 @@ def _fill(sheet: SheetContents, grid: Grid, options: Options, settings: dict[str
             read -= {(row.line, k) for row, k in labels if row.cell(k).isdigit()}
     cells = ((row.line, k, text) for row in sheet.rows for k, text in enumerate(row.cells))
     sheet.rest = [cell for cell in cells if cell[2] and cell[:2] not in read]
+    for column in {k for _, k, _ in sheet.rest}:  # lines that are numbered 1, 2, 3 count nobody
+        own = [cell for cell in sheet.rest if cell[1] == column and cell[2].isdigit()]
+        if len(own) > 2 and all(text == str(n) for n, (_, _, text) in enumerate(own, 1)):
+            sheet.rest = sorted(set(sheet.rest) - set(own))
 
 
 def _has_figures(rows: Sequence[Row]) -> bool:
-    """Whether some cell beside another starts like a figure. Text is looked at separately."""
-    beside = (cell for row in rows if row.filled > 1 for cell in row.cells)
+    """Whether some cell after another starts like a figure. Text is looked at separately."""
+    beside = (cell for row in rows for cell in list(filter(None, row.cells))[1:])
     return any(re.fullmatch(r"[-+<>\u2264]?\s*\d[^a-zA-Z]*", cell) for cell in beside)
 
 

@@ -174,3 +174,18 @@ def test_rows_with_repeated_labels_keep_their_places(tmp_path, text, cell):
 )
 def test_a_small_number_among_the_labels_is_not_passed(tmp_path, text):
     assert not check(tmp_path, a=text).safe
+
+
+@pytest.mark.parametrize(("north", "found"), [(815, [("a", "B2")]), (820, [])])
+def test_subtotals_are_found_in_figures_that_were_rounded_one_by_one(tmp_path, north, found):
+    text = (
+        f"town,F,M\nAby,*,350\nBek,400,610\nCot,420,125\nNorth,{north},1090\n"
+        f"Dun,300,270\nEly,515,740\nSouth,815,1005\nAll,{north + 815},2095\n"
+    )
+    result = check(tmp_path, "nhs", a=text)
+    assert list(faults(result)) == found and result.unread.empty
+
+
+def test_numbered_notes_are_no_counts(tmp_path):
+    notes = "Note,Text\n1,Counts of 1 to 10 are hidden.\n2,See Table 3.\n3,As of 4 May 2024.\n"
+    assert check(tmp_path, notes=notes, a=BY_AGE).safe

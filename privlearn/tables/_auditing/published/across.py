@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from typing import Any
@@ -16,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from privlearn._core.arrays import Floats, Ints, Mask
 from privlearn._core.margins import is_total_word
 from privlearn.exceptions import DataError
+from privlearn.tables._auditing import cell_ranges
 from privlearn.tables._auditing.published.alone import AloneAuditor
 from privlearn.tables._auditing.published.release import Disclosed
 from privlearn.tables._line_rules import lines_of
@@ -52,6 +54,7 @@ class CheckedTable:
     places: Ints
     faults: dict[int, str] = field(default_factory=dict)
     gaps: list[str] = field(default_factory=list)
+    fits: bool = True
 
     def note(self, cells: Mask, fault: str) -> None:
         placed = (self.places >= 0).all(axis=1)
@@ -65,9 +68,9 @@ def check_table(name: str, frame: Any, demands: CountRule, auditor: AloneAuditor
     """Read one frame and check it by itself. Raises ``DataError`` if it cannot be read."""
     auditor, figures = auditor.admitting_measures(frame)
     counts = figures[np.isfinite(figures)]
-    rounded = demands.base > 1 and not (counts % demands.base).any()
+    rounded = demands.base > 1 and 2 * np.count_nonzero(counts % demands.base) < counts.size
     slack = demands.base // 2 * rounded
-    table, release, whole = replace(auditor, within=slack).disclose(frame, _fits)
+    table, release, whole = _disclosed(replace(auditor, within=slack), frame)
     layout, places = table._layouts[None], np.full((len(table), 2), -1)
     filled = np.flatnonzero(
         frame.notna().to_numpy().any(axis=1) | (len(frame) <= len(layout.index))
@@ -80,8 +83,10 @@ def check_table(name: str, frame: Any, demands: CountRule, auditor: AloneAuditor
     if rounded:
         release = _as_rounded(table, release, shown, demands)
     one = CheckedTable(name, table, release, whole, rounded, places)
-    one.gaps += [line for line in release.reading if "was not audited" in line]
-    one.gaps = [f"{line.partition(' was not')[0]} is no ratio of the cells." for line in one.gaps]
+    said = [line.partition(" was not audited") for line in release.reading]
+    if aside := [name for name, found, _ in said if found]:
+        more = f" and {len(aside) - 3:,} more" * (len(aside) > 3)
+        one.gaps.append(f"No ratio of the cells gives {', '.join(aside[:3])}{more}.")
     if whole:
         one.note((shown > 0) & (shown < demands.threshold), "a small count is shown")
         one.note(shown % demands.base > 0, f"not rounded to a multiple of {demands.base}")
@@ -93,14 +98,28 @@ def check_table(name: str, frame: Any, demands: CountRule, auditor: AloneAuditor
             known, small = _judged(table, told, whole, demands)
         except DataError as error:
             one.gaps.append(str(error))
+            one.fits = False
             break
         one.note(known, f"can be worked out {how}")
         one.note(small, f"can be proven to be a small count {how}")
     return one
 
 
+def _disclosed(auditor: AloneAuditor, frame: Any) -> tuple[Table, Disclosed, bool]:
+    """A rounded table has the totals that its figures nearly show, or else those of its labels."""
+    if auditor.within:
+        with suppress(DataError):
+            found = replace(auditor, snap=True).disclose(frame, _fits)
+            _fits(*found)
+            return found
+    return auditor.disclose(frame, _fits)
+
+
 def _fits(table: Table, release: Disclosed, whole: bool) -> None:
-    _judged(table, release, whole, CountRule())
+    """Raise ``DataError`` unless some table has these cells and sums."""
+    certain, lower = table.without_doubtful_sums(), release.lower
+    floor = lower if (release.upper < 0).any() else lower.clip(0)
+    cell_ranges(certain.matrix, certain.rhs, floor, release.upper, [])
 
 
 def _judged(table: Table, release: Disclosed, whole: bool, demands: CountRule) -> tuple[Mask, Mask]:
@@ -161,6 +180,7 @@ def check_together(tables: Sequence[CheckedTable], demands: CountRule) -> list[s
     Two cells are one if they have the same labels, totals aside, and their tables agree in every
     such pair. That is how a reader would join them.
     """
+    tables = [one for one in tables if one.fits]
     keys, bounds = [_keys(one.table) for one in tables], list(map(_with_totals, tables))
     links: dict[tuple[int, int], Ints] = {}
     for a, b in combinations(range(len(tables)), 2):

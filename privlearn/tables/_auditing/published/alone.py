@@ -32,6 +32,7 @@ from privlearn.tables._auditing.published.shares import (
     explain,
     is_share_name,
 )
+from privlearn.tables._auditing.published.snapping import snapped
 from privlearn.tables._model.layout import Layout, is_whole
 from privlearn.tables._model.numbers import per_cell
 from privlearn.tables._reading.crosstab import by_key
@@ -57,6 +58,7 @@ class AloneAuditor:
     margins_name: Any
     hierarchies: Any
     roles: Mapping[Hashable, str]
+    snap: bool = False  # whether to look for totals that hold only up to ``within``
 
     def audit(self, published: Any, *, warn: bool) -> Audit:
         """The audit under the least safe reading of signs such as "-" that some table fits."""
@@ -187,6 +189,9 @@ class AloneAuditor:
         trees, tables, within = own_hierarchies(sheets, self.hierarchies), {}, self.within
         for key, one in entries.items():
             exact = np.where((one.lower == one.upper) & (not within), one.lower, np.nan)
+            if self.snap:
+                shown, at = np.where(one.lower == one.upper, one.lower, np.nan), sheets[key].layout
+                exact = snapped(shown, at.index, at.columns, within)
             layout, _ = find_structure(sheets[key], exact, self.margins_name, trees[key])
             tables[key] = Table._spanning(np.zeros(np.prod([len(a) for a in layout.axes])), layout)
         table = tables[None] if None in tables else Table.link(tables)
