@@ -68,7 +68,7 @@ def check_table(name: str, frame: Any, demands: CountRule, auditor: AloneAuditor
     """Read one frame and check it by itself. Raises ``DataError`` if it cannot be read."""
     auditor, figures = auditor.admitting_measures(frame)
     counts = figures[np.isfinite(figures)]
-    rounded = demands.base > 1 and 2 * np.count_nonzero(counts % demands.base) < counts.size
+    rounded = demands.base > 1 and 2 * int(np.count_nonzero(counts % demands.base)) < counts.size
     slack = demands.base // 2 * rounded
     table, release, whole = _disclosed(replace(auditor, within=slack), frame)
     layout, places = table._layouts[None], np.full((len(table), 2), -1)
