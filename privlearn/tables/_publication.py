@@ -243,7 +243,7 @@ def _panels(
         with about(request.name):
             own = request.panels(groups, measures)
             populations[request.name] = {
-                name: population_of(own[0], figure.population, name)
+                name: population_of(own[0], figure.population, name, groups.codes)
                 for name, figure in request.page.figures.items()
                 if isinstance(figure, Rate) and figure.population is not None
             }

@@ -227,7 +227,10 @@ def test_rates_take_the_population_of_their_part():
     assert frame["rate"].tolist() == [290, 100, 200, 100]
     lacking = PublishedTable(Tabulator("town"), figures={"rate": Rate(population=people[2:])})
     with pytest.raises(DataError, match="no row for 'A' of 'town'"):
-        protect({"t": lacking}, TOWNS)
+        protect({"t": lacking, "s": Tabulator("sex")}, TOWNS)
+    misnamed = {"rate": Rate(population=people.rename(columns={"town": "place"}))}
+    with pytest.raises(DataError, match="to tell them apart"):
+        protect({"t": PublishedTable(Tabulator("town"), figures=misnamed)}, TOWNS)
 
 
 def test_sums_and_means_are_hidden_with_their_cell_and_where_one_record_dominates():

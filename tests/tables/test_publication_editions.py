@@ -179,3 +179,11 @@ def test_an_edition_is_not_saved_under_the_name_of_a_release(tmp_path):
     with pytest.raises(ParameterError, match="hidden values"):
         publication().protect(records_of(COUNTS)).save(tmp_path / "tables.xlsx")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_marker_that_states_a_range_lasts_through_a_revision():
+    made = Publication({"t": Tabulator("town", "ill")}, CellSuppressor(marker="<5"))
+    first = made.protect(records_of(COUNTS))
+    second = made.protect(records_of(COUNTS)[:-1], first)
+    assert second.published["t"].loc["A", "x"] == "<5"
+    assert second.audit.interval(("t", "A", "x")) == (1, 4)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import warnings
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -14,7 +15,7 @@ import pandas as pd
 from privlearn._core.arrays import Floats, Ints
 from privlearn._core.frames import Frame
 from privlearn._core.validation import listing
-from privlearn.exceptions import DataError, ParameterError
+from privlearn.exceptions import DataError, ParameterError, PrivacyWarning
 from privlearn.tables._model.hierarchy import MISSING, Hierarchy
 from privlearn.tables._model.layout import Layout
 from privlearn.tables._model.numbers import decimals_of
@@ -147,8 +148,8 @@ def _totals(panel: Panel, of: str) -> Ints:
     return np.asarray(np.ravel_multi_index(lines, [len(axis) for axis in axes]))
 
 
-def population_of(panel: Panel, source: Any, figure: str) -> Floats:
-    """The public denominator of each cell, which is 0 for a missing code."""
+def population_of(panel: Panel, source: Any, figure: str, used: Collection[str]) -> Floats:
+    """The public denominator of each cell. ``used`` are the publication's columns."""
     if isinstance(source, Real) and 0 < float(source) < np.inf:
         return np.full(len(panel.tuples), float(source))
     if isinstance(source, pd.Series):
@@ -156,13 +157,26 @@ def population_of(panel: Panel, source: Any, figure: str) -> Floats:
     if not hasattr(source, "columns"):
         raise ParameterError(f"The population of {figure!r} must be a frame, or a number above 0.")
     frame = Frame.of(source)
-    columns = {str(label): frame.column(k) for k, label in enumerate(frame.labels)}
+    spelling = {name.casefold(): name for name in (*used, POPULATION)} | {n: n for n in used}
+    names = [spelling.get(n, spelling.get(n.casefold(), n)) for n in map(str, frame.labels)]
+    columns = {name: frame.column(k) for k, name in enumerate(names)}
     sizes = pd.to_numeric(columns.pop(POPULATION, pd.Series([np.nan])), errors="coerce")
     people = sizes.to_numpy(dtype=np.float64, na_value=np.nan)
     if not (np.isfinite(people) & (people >= 0)).all():
         raise DataError(
             f"The population of {figure!r} needs a column {POPULATION!r} with a number of at "
             "least 0 in every row."
+        )
+    if len(people) > 1 and not set(columns) & set(used):
+        raise DataError(
+            f"The population of {figure!r} has several rows, and none of the columns "
+            f"{listing(used)} to tell them apart. Name its columns as the records do."
+        )
+    if unused := [name for name in columns if name not in used]:
+        warnings.warn(
+            f"The population of {figure!r} is added up over {listing(unused)}, which no table has.",
+            PrivacyWarning,
+            stacklevel=2,
         )
     codes = {name: column.map(spelled).astype(object) for name, column in columns.items()}
     kept = np.ones(len(people), dtype=bool)

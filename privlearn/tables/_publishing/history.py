@@ -20,7 +20,8 @@ from privlearn.tables._publishing.cubes import Classification
 from privlearn.tables._publishing.groups import Filter
 from privlearn.tables._publishing.relations import general_solution
 
-KEPT = ("values", "lower", "upper", "counts", "sole", "lpl", "upl", "spl")
+LEVELS = ("lpl", "upl", "spl")
+KEPT = ("values", "lower", "upper", "counts", "sole", *LEVELS)
 """The arrays of a history. The levels are NaN for a cell that is not sensitive."""
 
 
@@ -130,6 +131,8 @@ def _merged(history: History, one: Ints, other: Ints) -> tuple[History, Ints]:
     arrays = {name: array[first] for name, array in history.arrays.items()}
     np.maximum.at(arrays["lower"], to, history.arrays["lower"])
     np.minimum.at(arrays["upper"], to, history.arrays["upper"])
+    for name in LEVELS:
+        np.fmax.at(arrays[name], to, history.arrays[name])
     merge = sparse.csr_array((np.ones(n), (np.arange(n), to)))
     both = sparse.hstack([history.matrix @ merge, sparse.csr_array(history.rhs[:, None])])
     rows = distinct_rows(sparse.csr_array(both), np.r_[arrays["values"] != 0, True])

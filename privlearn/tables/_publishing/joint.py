@@ -14,13 +14,11 @@ from privlearn.tables._model.contributions import Contributions
 from privlearn.tables._publishing.cells import CellSets, Label, stamps_of
 from privlearn.tables._publishing.cubes import Classification, Cube, Parts
 from privlearn.tables._publishing.groups import Filter, Groups
-from privlearn.tables._publishing.history import History, PastPanel, connected, continued
+from privlearn.tables._publishing.history import LEVELS, History, PastPanel, connected, continued
 from privlearn.tables._publishing.panels import Panel
 from privlearn.tables._table import Table
 from privlearn.tables._tabulation.contents import Contents, placed
 from privlearn.tables._tabulation.tally import RECORDS, TallyPlan
-
-_LEVELS = ("lpl", "upl", "spl")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -85,7 +83,7 @@ def join(
         "upper": np.where(empty, 0.0, np.inf),
         "counts": contents.get("counts", values),
         "sole": contents.get("sole", np.full(len(values), -1)),
-    } | {name: np.full(len(values), np.nan) for name in _LEVELS}
+    } | {name: np.full(len(values), np.nan) for name in LEVELS}
     rhs = matrix @ values if plan.distinct else np.zeros(matrix.shape[0])
     history, to = History(arrays, sets.labels, matrix, rhs, laid), np.arange(len(values))
     before = np.zeros(len(values), dtype=bool)
@@ -177,7 +175,10 @@ def _same_places(
 def _table(
     history: History, active: Ints, source: Ints, contents: Contents, plan: TallyPlan
 ) -> Table:
-    """Cells of earlier editions alone, whose ``source`` is -1, keep the levels that they had."""
+    """The cells whose ``source`` is -1 are of earlier editions alone.
+
+    They keep the levels that they had, and so does a cell whose range was published.
+    """
     own, earlier = {name: array[active] for name, array in history.arrays.items()}, source < 0
     rows = np.flatnonzero(np.diff(history.matrix[:, active].indptr))
     contributions = None
@@ -200,7 +201,10 @@ def _table(
         safe=earlier,
         assessed=False,
         publish_zeros=True,
-        **{name: np.where(earlier, own[name], np.nan) for name in _LEVELS},
+        **{
+            name: np.where(earlier | np.isfinite(own["upper"]), own[name], np.nan)
+            for name in LEVELS
+        },
     )
 
 

@@ -18,7 +18,7 @@ from privlearn.tables._base import TableResult
 from privlearn.tables._cell_key import CellKeyPerturber
 from privlearn.tables._line_rules import GroupDisclosure
 from privlearn.tables._publishing.groups import spelled
-from privlearn.tables._publishing.history import History
+from privlearn.tables._publishing.history import LEVELS, History
 from privlearn.tables._publishing.joint import Joint
 from privlearn.tables._publishing.panels import Panel
 from privlearn.tables._rules import Dominance, MinFrequency, PPercent, as_rules, rule_name
@@ -79,9 +79,7 @@ def protect_measure(
         sensitive[: len(joint.prints)] |= np.isin(joint.prints, secret) & beside
     table = table.replace(sensitive=table.sensitive | sensitive, assessed=False)
     if (given := named_cells(conceded, joint, panels)).any():
-        levels = {
-            name: np.where(given, 0.0, getattr(table, name)) for name in ("lpl", "upl", "spl")
-        }
+        levels = {name: np.where(given, 0.0, getattr(table, name)) for name in LEVELS}
         table = table.replace(**levels)
     if isinstance(protector, CellSuppressor) or settings.get("secondary"):
         table = _priced(table, getattr(protector, "cost", "value"), joint.hidden_before, following)
