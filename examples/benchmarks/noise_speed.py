@@ -16,14 +16,14 @@ from privlearn import GaussianMechanism, LaplaceMechanism
 EPSILON, DELTA, BOUNDS = 1.0, 1e-6, (0, 100)
 
 
-def median_seconds(calls, repeats):
-    """The median wall time of each call. They take turns, so that load falls on all alike."""
+def median_seconds(calls, repeats, clock=time.perf_counter):
+    """The median time of each call. They take turns, so that load falls on all alike."""
     times = {name: [] for name in calls}
     for _ in range(repeats):
         for name, call in calls.items():
-            start = time.perf_counter()
+            start = clock()
             call()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(clock() - start)
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
@@ -79,20 +79,31 @@ def compare(noise, make, x, arguments):
         "privlearn, seeded": call(column, random_state=0),
         "privlearn, 2 threads": call(column, n_jobs=2),
     }
-    rates = {name: x.size / t for name, t in median_seconds(calls, arguments.repeats).items()}
+    clock = time.process_time if arguments.cpu else time.perf_counter
+    if arguments.cpu:
+        del calls["privlearn, 2 threads"]
+    if arguments.threads:
+        calls = {k: calls[k] for k in ("NumPy, unsafe", "privlearn", "privlearn, 2 threads")}
+    mechanism.transform(column)  # loads the compiled loop
+    times = median_seconds(calls, arguments.repeats, clock)
+    rates = {name: x.size / seconds for name, seconds in times.items()}
     sample, peers = x[: arguments.peer_values].tolist(), {}
     for name, build in (("OpenDP", opendp_call), ("PyDP", pydp_call)):
+        if arguments.threads:
+            break
         try:
             peers[name] = build(noise, scale, sample)
         except ImportError:
             print(f"{name} is not installed.")
-    rates |= {name: len(sample) / t for name, t in median_seconds(peers, 3).items()}
+    rates |= {name: len(sample) / t for name, t in median_seconds(peers, 3, clock).items()}
 
     print(f"\n{noise}, {x.size:,} values ({len(sample):,} for the safe peers)")
     for name, rate in rates.items():
         print(
             f"  {name:32} {rate / 1e6:8.3f} million/s {rate / rates['NumPy, unsafe']:8.4f} of NumPy"
         )
+    if arguments.threads:
+        return
     if peers:
         print(
             f"  times the faster safe peer: {rates['privlearn'] / max(map(rates.get, peers)):.0f}"
@@ -103,7 +114,7 @@ def compare(noise, make, x, arguments):
         "frame of 2 columns": call(frame.iloc[:10, :2]),
         "frame of 10 columns": call(frame.iloc[:10]),
     }
-    for name, seconds in median_seconds(small, 300).items():
+    for name, seconds in median_seconds(small, 300, clock).items():
         print(f"  ten rows, {name}: {seconds * 1e3:.2f} ms")
 
 
@@ -112,6 +123,9 @@ def main():
     parser.add_argument("--values", type=int, default=10_000_000)
     parser.add_argument("--peer-values", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=7)
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--cpu", action="store_true", help="use CPU time, for a busy machine")
+    mode.add_argument("--threads", action="store_true", help="only NumPy, one thread and two")
     arguments = parser.parse_args()
     x = np.random.default_rng(0).uniform(*BOUNDS, arguments.values // 10 * 10)
     compare("laplace", lambda **more: LaplaceMechanism(EPSILON, BOUNDS, **more), x, arguments)

@@ -10,13 +10,14 @@ from __future__ import annotations
 import hashlib
 import secrets
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from numpy.typing import NDArray
 
 from privlearn._core.arrays import Floats
@@ -44,11 +45,27 @@ class Stream:
             return self.read(size // 2) + self.read(size - size // 2)
         if self._key is None:
             return ssl.RAND_bytes(size)
+        return self._next_call(self._key).update(_zeros(size))
+
+    def _next_call(self, key: bytes) -> CipherContext:
         self._calls += 1
         # The call's number fills the high half of the counter, so no two calls share a block.
         counter = modes.CTR(self._calls.to_bytes(8, "big") + bytes(8))
-        zeros = _ZEROS[:size] if size <= len(_ZEROS) else bytes(size)
-        return Cipher(algorithms.AES(self._key), counter).encryptor().update(zeros)
+        return Cipher(algorithms.AES(key), counter).encryptor()
+
+    def word_reader(self, most: int) -> Callable[[int], NDArray[np.uint64]]:
+        """One call of ``words``, read up to ``most`` at a time. Each part overwrites the last.
+
+        The system's generator holds Python's global lock, so it only gives a key for the call.
+        """
+        cipher = self._next_call(self._key or self.read(_KEY_BYTES))
+        room = np.empty(most + 2, "<u8")  # the cipher asks for a block to spare
+
+        def read(count: int) -> NDArray[np.uint64]:
+            cipher.update_into(_zeros(8 * count), room.view(np.uint8).data)
+            return room[:count].astype(np.uint64, copy=False)
+
+        return read
 
     def words(self, count: int) -> NDArray[np.uint64]:
         """``count`` uniform 64-bit words, read-only."""
@@ -111,6 +128,10 @@ def check_seed(random_state: Any) -> int | None:
         f"random_state must be None or an integer; got a {type(random_state).__name__}. Copies of "
         "a generator repeat its noise. Use None for a real release, an integer for an experiment."
     )
+
+
+def _zeros(size: int) -> Any:
+    return _ZEROS[:size] if size <= len(_ZEROS) else bytes(size)
 
 
 def _derive(key: bytes, context: tuple[Any, ...]) -> bytes:

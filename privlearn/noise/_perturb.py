@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import hashlib
+import math
+import sys
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import cpu_count
 
 from privlearn._core.arrays import Floats
-from privlearn._core.randomness import Ticket
+from privlearn._core.randomness import Stream, Ticket
 from privlearn.noise._numbers import Columns, Form
 from privlearn.noise._sampler import Sampler
 
 # Seeded results depend on these two, and on nothing else about how the work is divided.
 _BLOCK = 1 << 15
 _FEWEST_ROWS = 1 << 13
+# Longer blocks spend less of their time in Python, where threads wait for each other.
+_UNSEEDED_BLOCK = 1 << 19
+# Loading the compiled loop takes about half a second, which a small release does not pay.
+_WORTH_COMPILING = 1 << 23
+_LOOPS = "privlearn.noise._loops"
 
 
 @dataclass(frozen=True, repr=False)
@@ -69,11 +77,18 @@ class Sources:
         return columns if self.fills is None else [x[~np.isnan(x)] for x in columns]
 
 
-def _blocks(n_columns: int, n_rows: int) -> list[tuple[slice, slice]]:
-    height = max(min(n_rows, max(_BLOCK // n_columns, _FEWEST_ROWS)), 1)
-    across = _BLOCK // height
+def _blocks(n_columns: int, n_rows: int, size: int = _BLOCK) -> list[tuple[slice, slice]]:
+    height = max(min(n_rows, max(size // n_columns, _FEWEST_ROWS)), 1)
+    across = size // height
     corners = product(range(0, n_rows, height), range(0, n_columns, across))
     return [(slice(row, row + height), slice(column, column + across)) for row, column in corners]
+
+
+def _in_place(data: Columns, rows: slice, columns: slice) -> Floats | None:
+    """A block of one column as a view, if it is of floats that lie side by side."""
+    line = data[columns.start][rows]
+    usable = line.dtype == np.float64 and line.flags.c_contiguous and line.flags.aligned
+    return line[None] if usable and len(data[columns]) == 1 else None
 
 
 def perturb(
@@ -91,24 +106,55 @@ def perturb(
     batch = [] if ticket.key is None else sources.digests()
     stream = ticket.stream(context, sampler.power, steps, widths, batch)
     alike = isinstance(outputs, np.ndarray) and forms.count(forms[0]) == len(forms)
+    values = math.prod(sources.shape)
+    fast = values >= (_BLOCK if _LOOPS in sys.modules else _WORTH_COMPILING)
+    size = (
+        min(max(values // 16, _BLOCK), _UNSEEDED_BLOCK) if fast and ticket.key is None else _BLOCK
+    )
+
+    def plain(rows: slice, columns: slice, stream: Stream) -> Floats:
+        block = sources.read(rows, columns)
+        # The step is a power of two, so going to the grid and back adds no rounding.
+        block *= 1 / steps[columns, None]
+        np.floor(block, out=block)
+        sampler.add(block, widths[columns], stream)
+        block *= steps[columns, None]
+        return block
+
+    def compiled(rows: slice, columns: slice, stream: Stream) -> Floats:
+        from privlearn.noise._loops import add_noise
+
+        block = _in_place(sources.columns, rows, columns) if sources.fills is None else None
+        if block is None:
+            block = out = sources.read(rows, columns)
+        elif (direct := _in_place(outputs, rows, columns)) is not None:
+            out = direct
+        else:
+            out = np.empty_like(block)
+        grid = sources.bounds[columns], steps[columns], widths[columns]
+        add_noise(sampler, block, *grid, stream, out)
+        return out
 
     def run(blocks: Sequence[tuple[slice, slice]]) -> None:
+        noisy = compiled if fast else plain
         for rows, columns in blocks:
-            block = sources.read(rows, columns)
-            # The step is a power of two, so going to the grid and back adds no rounding.
-            block *= 1 / steps[columns, None]
-            np.floor(block, out=block)
-            sampler.add(block, widths[columns], stream.child(rows.start, columns.start))
-            block *= steps[columns, None]
-            if alike and isinstance(outputs, np.ndarray):
+            block = noisy(rows, columns, stream.child(rows.start, columns.start))
+            if np.may_share_memory(block, outputs[columns.start]):  # it is in its place already
+                forms[columns.start].shape(block)
+            elif alike and isinstance(outputs, np.ndarray):
                 outputs[columns, rows] = forms[0].shape(block)
-                continue
-            for form, line, output in zip(forms[columns], block, outputs[columns], strict=True):
-                output[rows] = form.shape(line)
+            else:
+                for form, line, output in zip(forms[columns], block, outputs[columns], strict=True):
+                    output[rows] = form.shape(line)
 
-    blocks = _blocks(*sources.shape)
-    if n_jobs in (None, 1) or len(blocks) < 2:
+    blocks = _blocks(*sources.shape, size)
+    if size > _BLOCK and sources.shape[1] >= size // 2 and sources.columns[0].flags.c_contiguous:
+        tall = product(_blocks(1, sources.shape[1], size), range(sources.shape[0]))
+        blocks = [(rows, slice(k, k + 1)) for (rows, _), k in tall]
+    threads = 1 if n_jobs is None else n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs
+    if threads < 2 or len(blocks) < 2:
         return run(blocks)
-    batches = (blocks[start : start + 8] for start in range(0, len(blocks), 8))
-    Parallel(n_jobs, require="sharedmem")(delayed(run)(blocks) for blocks in batches)
+    share = -(-len(blocks) // threads)
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(run, (blocks[k : k + share] for k in range(0, len(blocks), share))))
     return None

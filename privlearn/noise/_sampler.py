@@ -79,26 +79,33 @@ class Sampler:
 
         Each result is the exact integer sum, rounded once to a float.
         """
-        length = points.shape[1]
-        noise, refused, lapped = self._attempt(widths, length, stream)
-        flat = noise.reshape(-1)
+        noise, special, kinds = self._propose(widths, points.shape[1], stream)
+        where = np.divmod(special, points.shape[1])
+        sums = self.settle(points[where], noise[where], kinds, widths[where[0]], stream)
+        points += noise  # within one lap, noise is below 2**53 and so an exact float
+        points[where] = sums
+
+    def settle(
+        self, points: Floats, noise: Ints, kinds: Ints, widths: NDArray[np.uint64], stream: Stream
+    ) -> Floats:
+        """The noisy values of ``points`` whose first attempt drew ``kinds`` other than a slab."""
+        refused, lapped = self._judge(noise, kinds, widths, stream)
         far = {}
         while True:
             for index in lapped.tolist():
-                row, column = divmod(index, length)
-                value = self._tail(int(widths[row]), stream)
+                value = self._tail(int(widths[index]), stream)
                 if value is None:
                     refused = np.append(refused, index)
                 else:
-                    far[row, column] = float(int(points[row, column]) + value)
+                    far[index] = float(int(points[index]) + value)
             if not refused.size:
                 break
-            again, still, lapped = self._attempt(widths[refused // length], 1, stream)
-            flat[refused] = again[:, 0]
+            noise[refused], still, lapped = self._attempt(widths[refused], stream)
             refused, lapped = refused[still], refused[lapped]
-        points += noise  # within one lap, noise is below 2**53 and so an exact float
-        for where, total in far.items():
-            points[where] = total
+        sums = points + noise
+        for index, total in far.items():
+            sums[index] = total
+        return sums
 
     def cap_chance(self, noise: Ints, widths: Ints) -> Floats:
         """The share of a cap's height that lies under the curve at each of ``noise``."""
@@ -119,42 +126,58 @@ class Sampler:
         coins, rest = divmod(halvings - laps * LAP_HALVINGS, 1)
         return moved, coins, 2.0 ** -float(rest)
 
-    def _attempt(
+    def _propose(
         self, widths: NDArray[np.uint64], length: int, stream: Stream
     ) -> tuple[Ints, Ints, Ints]:
-        """Try once for ``length`` values a width: the noise, and where it is refused or laps."""
+        """Draw ``length`` values a width: the noise, where it is no slab's, and those symbols."""
         size = len(widths) * length
         width = widths[:, None]
         symbols = self.table.look_up(stream.words(size)).reshape(-1, length)
         offsets = stream.words(size).reshape(-1, length) // (np.uint64(WORDS - 1) // width)
         outside = offsets >= width  # the few words that would make some offsets likelier
-        special = np.flatnonzero((symbols >= STAIRS) | outside)
+        special = ((symbols >= STAIRS) | outside).reshape(-1).nonzero()[0]
         kinds = symbols.reshape(-1)[special]
+        if special.size:
+            kinds[outside.reshape(-1)[special] & (kinds != LAP)] = RETRY
         noise = symbols
         noise *= width.view(np.int64)
         noise += offsets.view(np.int64)
+        return noise, special, kinds
+
+    def _judge(
+        self, noise: Ints, kinds: Ints, widths: NDArray[np.uint64], stream: Stream
+    ) -> tuple[Ints, Ints]:
+        """Which of these proposals are refused, and which lap. Caps move to their stairs."""
+        if not kinds.size:
+            return kinds, kinds
+        capped, refused = kinds < LAP, kinds != LAP
+        cap_widths = widths.view(np.int64)[capped]
+        noise[capped] = caps = noise[capped] - CAP * cap_widths
+        refused[capped] = stream.uniform(caps.size) >= self.cap_chance(caps, cap_widths)
+        return refused.nonzero()[0], (kinds == LAP).nonzero()[0]
+
+    def _attempt(self, widths: NDArray[np.uint64], stream: Stream) -> tuple[Ints, Ints, Ints]:
+        """Try once for each width: the noise, and where it is refused or laps."""
+        noise, special, kinds = self._propose(widths, 1, stream)
+        noise = noise[:, 0]
         if not special.size:
             return noise, special, special
-        capped = (kinds < LAP) & ~outside.reshape(-1)[special]
-        caps = special[capped]
-        cap_widths = widths.view(np.int64)[caps // length]
-        flat = noise.reshape(-1)
-        flat[caps] -= CAP * cap_widths
-        refused = kinds != LAP
-        refused[capped] = stream.uniform(caps.size) >= self.cap_chance(flat[caps], cap_widths)
-        return noise, special[refused], special[kinds == LAP]
+        unsettled = noise[special]
+        refused, lapped = self._judge(unsettled, kinds, widths[special], stream)
+        noise[special] = unsettled
+        return noise, special[refused], special[lapped]
 
     def _tail(self, width: int, stream: Stream) -> int | None:
         """Finish an attempt that has drawn one lap. None if it is refused."""
         laps = 1
         while True:
-            noise, refused, lapped = self._attempt(np.array([width], np.uint64), 1, stream)
+            noise, refused, lapped = self._attempt(np.array([width], np.uint64), stream)
             if not lapped.size:
                 break
             laps += 1
         if refused.size:
             return None
-        moved, coins, chance = self.tail_chance(int(noise[0, 0]), laps, width)
+        moved, coins, chance = self.tail_chance(int(noise[0]), laps, width)
         heads = int.from_bytes(stream.read(coins // 8 + 1), "little") % (1 << coins) == 0
         return moved if heads and stream.uniform(1)[0] < chance else None
 
