@@ -20,6 +20,9 @@ EACH_PASS = (
     "This is about one pass. Every transform is a new release, in predict and in each fold of a "
     "search too, and the budgets of releases add up."
 )
+EACH_FIT = (
+    "Every fit is a new release, in each fold of a search too, and the budgets of releases add up."
+)
 SEED_CAVEAT = (
     "This release is seeded, which is for experiments only: someone who guesses the seed can test "
     "guesses about the data. Use random_state=None for a real release."

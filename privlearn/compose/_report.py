@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from privlearn._core.accounting.transaction import transaction
 from privlearn._core.mechanism import tags_of
-from privlearn._core.report import EACH_PASS, Budget, Detail, Report
+from privlearn._core.report import EACH_FIT, EACH_PASS, Budget, Detail, Report
 from privlearn._core.runner import Step, final_model, rehearse, run
 from privlearn._core.validation import check_choice, counted
 from privlearn.compose import _upstream as upstream
@@ -218,8 +218,8 @@ def _limits(root: Step, shields: dict[Step, Report], model: Any) -> list[str]:
             "A total-variation or table guarantee covers its own step's output alone. Columns "
             "released beside it can reveal together what each hides, and those epsilons do not add."
         )
-    if shields:
-        limits.append(EACH_PASS)
+    charged = {tags_of(shield.estimator).charged_at for shield in shields}
+    limits += [text for at, text in (("transform", EACH_PASS), ("fit", EACH_FIT)) if at in charged]
     return limits
 
 

@@ -53,7 +53,9 @@ class Job:
         writer.add(self._sheet(root, None, ()))
         if (report := self._report(root)) is not None:
             # A warning is confidential, as the number of records is here.
-            note = _note("Figures up to the tabulation describe the first chunk")
+            tabulates = any(tags_of(step.estimator).tabulates for step in root.walk())
+            figures = "up to the tabulation" if tabulates else "from the data"
+            note = _note(f"Figures {figures} describe the first chunk")
             report = replace(report, warnings=(*report.warnings, note))
         return root, _unprotected(root), report
 

@@ -19,7 +19,7 @@ from privlearn._core.central import CentralMechanism
 from privlearn._core.chunks import Chunks
 from privlearn._core.frames import Frame
 from privlearn._core.randomness import Ticket
-from privlearn._core.report import SEED_CAVEAT, Budget, Detail, Figure, Picture, Report
+from privlearn._core.report import EACH_FIT, SEED_CAVEAT, Budget, Detail, Figure, Picture, Report
 from privlearn._core.tags import PrivacyTags
 from privlearn._core.validation import check_integer
 from privlearn.exceptions import ParameterError, PrivacyWarning
@@ -36,7 +36,7 @@ _NOT_COVERED = (
     "The guarantee is for one row. A person who has several rows is protected less.",
     "The names and dtypes of the columns and all settings are public. Bounds, categories or "
     "impossible combinations that were copied from the data give away what they show.",
-    "Every fit is a new release, in each fold of a search too, and the budgets of releases add up.",
+    EACH_FIT,
     "Synthetic rows keep the measured marginals, with noise. Other relations come out weaker than "
     "they are, and standard errors computed from the rows are too small.",
 )

@@ -5,8 +5,9 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
 
-from privlearn import Synthesizer, SyntheticTraining
+from privlearn import Synthesizer, SyntheticTraining, pipeline_report
 from privlearn.exceptions import DataError, ParameterError
 from privlearn.model_selection import tradeoff_curve
 from privlearn.noise import Ledger
@@ -62,3 +63,9 @@ def test_wrong_input_costs_nothing(tmp_path):
     with pytest.raises(ParameterError, match="estimator must have"):
         model.set_params(estimator=LogisticRegression).fit(X, Y)
     assert ledger.history().empty
+
+
+def test_a_pipeline_report_says_that_the_fit_is_the_release():
+    pipeline = make_pipeline(Synthesizer(bounds=(0, 1), random_state=0)).fit(X)
+    limits = " ".join(pipeline_report(pipeline, X, pictures=False).not_covered)
+    assert "Every fit is a new release" in limits and "Every transform" not in limits
