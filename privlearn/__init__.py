@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         release_with_report,
     )
     from privlearn.noise import (
+        FrameMechanism,
         GaussianMechanism,
         GroupAggregator,
         LaplaceMechanism,
@@ -43,6 +44,7 @@ __all__ = [
     "CellPerturber",
     "CellSuppressor",
     "ControlledRounder",
+    "FrameMechanism",
     "GaussianMechanism",
     "GroupAggregator",
     "LaplaceMechanism",
@@ -66,6 +68,7 @@ _EXPORTS = {
     "_core.report": ("Report",),
     "compose": ("PrivateTraining", "SyntheticTraining", "pipeline_report", "release_with_report"),
     "noise": (
+        "FrameMechanism",
         "GaussianMechanism",
         "GroupAggregator",
         "LaplaceMechanism",

@@ -16,6 +16,7 @@ _MECHANISMS = {
     "CellPerturber": "perturb",
     "CellSuppressor": "suppress",
     "ControlledRounder": "round",
+    "FrameMechanism": "frame",
     "GaussianMechanism": "gaussian",
     "GroupAggregator": "aggregate",
     "LaplaceMechanism": "laplace",

@@ -67,7 +67,12 @@ class RandomizedResponse(PrivateMechanism):
     See Also
     --------
     LaplaceMechanism : For numbers.
+    FrameMechanism : For numbers, dates and categories together.
     privlearn.noise.Ledger : Keeps several releases within one budget.
+
+    References
+    ----------
+    Warner, "Randomized Response: A Survey Technique for Eliminating Evasive Answer Bias" (1965).
 
     Examples
     --------
