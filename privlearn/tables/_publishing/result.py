@@ -163,10 +163,11 @@ class CombinedAudit(Audit):
         details = tuple(detail for part in self.parts for detail in part._details())
         return replace(first, figures=figures, warnings=self.problems, details=details)
 
-    def _rows(self, at: Ints) -> pd.DataFrame:
+    def _rows(self, at: Ints, bounds: Floats | None = None) -> pd.DataFrame:
         frames, start = [], 0
         for part in self.parts:
-            frames.append(part._rows(at[(start <= at) & (at < start + len(part.labels))] - start))
+            own = (start <= at) & (at < start + len(part.labels))
+            frames.append(part._rows(at[own] - start, None if bounds is None else bounds[own]))
             start += len(part.labels)
         frame = pd.concat(frames)
         frame.attrs["privlearn.confidential"] = True
