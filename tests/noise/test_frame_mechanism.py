@@ -17,6 +17,7 @@ from sklearn.utils import estimator_checks
 
 from privlearn import FrameMechanism
 from privlearn.exceptions import DataError, FileFormatError, ParameterError
+from privlearn.io import RecordFile, release_file
 from privlearn.noise import Ledger, NoiseParameters
 from privlearn.noise._debiasing import NoisyNumbers
 from privlearn.testing import check_mechanism
@@ -180,6 +181,20 @@ def test_odd_values_are_filled_clipped_and_reported():
     warnings = " ".join(make(**options).fit(X).report(X).warnings)
     for part in ("1 value clipped", "1 value filled", "3 values answered", "Almost nothing"):
         assert part in warnings
+
+
+def test_a_file_is_released_in_chunks_for_one_charge(tmp_path):
+    X, ledger = patients(), Ledger(tmp_path / "ledger", 100)
+    X.fillna({"town": "b"}).to_csv(tmp_path / "in.csv", index=False)
+    mechanism = make(50, ledger=ledger, random_state=0)
+    file = RecordFile(
+        tmp_path / "in.csv", chunk_rows=150, infer=False, types=mechanism.column_types()
+    )
+    release_file(mechanism, file, output=tmp_path / "out.csv")
+    means = mechanism.fit(X).parameters_.means(pd.read_csv(tmp_path / "out.csv"))
+    truth = [X.age.mean(), (X.seen - pd.Timestamp(0)).dt.days.mean()]
+    assert (abs(means["mean"] - truth) < 3 * means["standard_error"]).all()
+    assert len(ledger.history()) == 1
 
 
 def test_it_conforms():
