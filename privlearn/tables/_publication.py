@@ -73,6 +73,7 @@ class Publication(BaseEstimator):
     --------
     >>> import pandas as pd
     >>> from privlearn import CellSuppressor, Tabulator
+    >>> from privlearn.tables import PublishedTable
     >>> rows = [("A", "M")] * 29 + [("A", "F")] + [("B", "M"), ("B", "F")] * 20
     >>> records = pd.DataFrame(rows, columns=["town", "sex"])
     >>> men = PublishedTable(Tabulator("town"), where={"sex": "M"})

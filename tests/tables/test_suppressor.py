@@ -225,8 +225,10 @@ def test_a_table_without_a_safe_pattern_is_refused_with_the_cause():
 def test_a_time_out_gives_an_audited_pattern_or_nothing():
     inner = np.random.default_rng(0).integers(1, 60, (6, 6, 6))
     table = Table.from_array(inner, dict.fromkeys("abc", range(6)), kind="count")
+    result = CellSuppressor(time_limit=1e-9).protect(table)  # hypercubes ignore the clock
+    assert result.timed_out and result.audit.safe and not result.optimal
     with pytest.raises(TimeLimitError):
-        CellSuppressor(time_limit=1e-9).transform(table)
+        CellSuppressor(time_limit=1e-9, **BY_HAND).transform(EXAMPLE)
 
 
 def test_a_pattern_that_fails_the_audit_is_withheld(monkeypatch):

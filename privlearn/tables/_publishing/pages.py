@@ -153,6 +153,7 @@ class PublishedTable:
 
     Examples
     --------
+    >>> from privlearn import Tabulator
     >>> men = PublishedTable(Tabulator("town", "age"), title="Men", where={"sex": "M"})
     """
 
