@@ -22,7 +22,7 @@ PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["
 PYTHONS = [name.split()[-1] for name in PROJECT["classifiers"] if "Python :: 3." in name]
 RESOLUTIONS = {"oldest": "lowest-direct", "newest": "highest"}
 SOURCES = ["wheel", "sdist", "git"]
-EXTRAS = ["plot", "excel", "dask"]
+EXTRAS = ["plot", "spreadsheets", "stats", "dask"]
 UV = [sys.executable, "-m", "uv", "--quiet", "--no-python-downloads"]
 
 WRITE_PEOPLE = """
