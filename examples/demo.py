@@ -116,8 +116,18 @@ def protect_table(adult: pd.DataFrame) -> list[Report]:
     return reports
 
 
+def protect_four_ways(adult: pd.DataFrame) -> list[Report]:
+    heading("5. Suppress education by occupation by sex by race, with every total")
+    table = Tabulator(["education", "occupation", "sex", "race"]).tabulate(adult)
+    print("The first run after installing also compiles the search, in about half a minute.")
+    result = CellSuppressor(marker="x", time_limit=8).protect(table)
+    write(result.published, OUTPUT / "four-way.csv")
+    print(result.summary())
+    return [replace(result.report(), title="four-way.csv: cell suppression")]
+
+
 def protect_table_one(adult: pd.DataFrame) -> list[Report]:
-    heading("5. Suppress a Table 1 from a CSV file: three blocks of rows under one N")
+    heading("6. Suppress a Table 1 from a CSV file: three blocks of rows under one N")
     doctors = adult[adult["education"] == "Doctorate"]
     blocks = [
         pd.crosstab(doctors[name].astype(str), doctors["income"].astype(str))
@@ -134,7 +144,7 @@ def protect_table_one(adult: pd.DataFrame) -> list[Report]:
 
 
 def synthesize(adult: pd.DataFrame) -> list[Report]:
-    heading("6. Synthesize rows (differential privacy, epsilon 1)")
+    heading("7. Synthesize rows (differential privacy, epsilon 1)")
     bounds = BOUNDS | {"education-num": (1, 16), "capital-gain": (0, 99_999)}
     categories = {"sex": ["Female", "Male"], "income": ["<=50K", ">50K"]}
     data = adult[[*bounds, *categories]]
@@ -145,7 +155,7 @@ def synthesize(adult: pd.DataFrame) -> list[Report]:
 
 
 def erase_sex(adult: pd.DataFrame) -> list[Report]:
-    heading("7. Erase sex from six columns and keep their detail (measured, epsilon 0.05)")
+    heading("8. Erase sex from six columns and keep their detail (measured, epsilon 0.05)")
     _, report = publish("erased", AttributeEraser("sex", epsilon=0.05), adult[ERASER_COLUMNS])
     for name in ("Estimated leakage", "Categorical cells changed", "Distinct rows"):
         print(f"{name:<28} before {report[name].before:<8.5g} after {report[name].value:.5g}")
@@ -161,17 +171,18 @@ def main() -> None:
         add_noise,
         choose_epsilon,
         protect_table,
+        protect_four_ways,
         protect_table_one,
         synthesize,
         erase_sex,
     )
     Report(
         "privlearn on Adult",
-        "Eight separate releases. Each guarantee below holds for its release alone.",
+        "Nine separate releases. Each guarantee below holds for its release alone.",
         not_covered=("Publishing several of these together: they are about the same people.",),
         parts=tuple(report for step in steps for report in step(adult)),
     ).save(OUTPUT / "report.html")
-    print(f"\nThe eight releases and report.html are in {OUTPUT}/")
+    print(f"\nThe nine releases and report.html are in {OUTPUT}/")
 
 
 if __name__ == "__main__":

@@ -34,6 +34,9 @@ def test_the_files_of_the_demo_keep_their_promises(tmp_path, adult):
     assert not suppressed.isin([1, 2, 3, 4]).any(axis=None)
     assert suppressed.isna().any(axis=None)
     assert (pd.read_csv(output / "rounded.csv", index_col=0) % 5 == 0).all(axis=None)
+    four = pd.read_csv(output / "four-way.csv", dtype=str)
+    assert not four.isin(list("1234")).any(axis=None)
+    assert 1148 < (four == "x").sum().sum() < 2924  # sensitive, and not empty
     one = pd.read_csv(output / "table-one.csv", index_col=0, dtype=str)
     assert one.index[0] == "N" and not one.isin(list("1234")).any(axis=None)
     for block in (one[1:3], one[3:8], one[8:]):  # one hidden cell would be N less the others
