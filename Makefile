@@ -7,12 +7,15 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-plot
 	$(BIN)/python examples/demo.py
 
+# The tests run in one process for each core, so threads within them would only get in the way.
+test: export OMP_NUM_THREADS = 1
+test: export OPENBLAS_NUM_THREADS = 1
 test: $(VENV)/.has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 docs: $(VENV)/.has-docs
 	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning docs site
