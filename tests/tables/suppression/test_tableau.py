@@ -72,7 +72,7 @@ def test_what_the_search_calls_safe_is_safe(kit, monkeypatch, whole):
         requirements = Requirements(problem)
         found = search.TableauSearch(requirements, Span(requirements), unlimited())
         found.build(crowding=0.9 * (seed % 2))
-        found.improve(1.0)
+        found.improve(3.0)
         witnesses = as_rows(found.best, problem.values.size)
         assert np.abs((problem.matrix @ witnesses.T).toarray()).max(initial=0) < 1e-9
         hidden = problem.sensitive.copy()
@@ -95,11 +95,26 @@ def test_improvement_comes_near_brute_force(kit):
         found = search.TableauSearch(requirements, Span(requirements), unlimited())
         found.build()
         with contextlib.suppress(TimeLimitError):
-            found.improve(1.0)
+            found.improve(3.0)
         costs.append((found.cost(), kit.brute_force(problem)))
     found, least = np.array(costs).T
     assert (found >= least).all()
     assert found.sum() <= 1.15 * least.sum()
+
+
+def test_rounds_in_blocks_make_a_pattern_cheaper_and_keep_it_safe(kit, monkeypatch):
+    for name, size in (("_WHOLE", 0), ("_BLOCK", 30), ("_LARGE_BLOCK", 90)):
+        monkeypatch.setattr(search, name, size)
+    problem = problem_of(counts([6, 5, 4], 1200), singletons=False)
+    requirements = Requirements(problem)
+    found = search.TableauSearch(requirements, Span(requirements), unlimited())
+    found.build()
+    before = found.cost()
+    found.improve(np.inf)
+    hidden = problem.sensitive.copy()
+    hidden[as_rows(found.best, problem.values.size).indices] = True
+    assert problem.weights[hidden & ~problem.sensitive].sum() < before
+    assert kit.is_safe(problem, hidden)
 
 
 def test_elimination_refuses_just_the_cells_that_fix_a_sensitive_one():

@@ -34,7 +34,7 @@ def patterns(
         search.pool.hidden[:n_cells] = exact.hidden
     with contextlib.suppress(TimeLimitError):
         search.build(first[requirements.free].mean())
-        search.improve(work / 3)
+        search.improve(work)
     witnesses = as_rows(search.best, n_cells)
     if search.finished:
         hidden = problem.sensitive.copy()

@@ -107,6 +107,16 @@ class Pool:
             _recount(met, *lists, self.audience, self.waiting, self.open)
         limit.count(1e-4 + 1e-8 * (cells.size + self._n_rows) + 1e-6 * numbers.size)
 
+    def revive(self, numbers: Ints, limit: WorkLimit) -> None:
+        """Bring back those of some withdrawn witnesses whose cells are all hidden again."""
+        withdrawn = numbers[~self.alive[numbers]]
+        for k in withdrawn.tolist():
+            if self.hidden[cells := self.witnesses[k].cells].all():
+                self.alive[k] = True
+                self.uses[cells] += 1
+                _serve(self.meets[k], self._objectors[k], self.waiting, self.open)
+        limit.count(4e-6 * withdrawn.size)
+
     def truncate(self, count: int) -> None:
         """Forget the witnesses after the first ``count``, none of which was ever withdrawn."""
         for witness in self.witnesses[count:]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -18,12 +19,15 @@ from privlearn.tables._solvers.suppression.tableau.span import Span
 _WHOLE = 2_300  # inner cells that one tableau can hold
 _FILL = 0.15  # the share of it that may be other than zero
 _FEW_STEPS, _MANY_STEPS = 100, 1_500  # of the simplex method
-_BLOCK, _SMALL_BLOCK = 500, 380  # inner cells
+_SMALL_BLOCK, _BLOCK, _LARGE_BLOCK = 380, 500, 1_000  # inner cells
 _MOST_TO_LIFT = 4_000  # inner cells
 _WORK_A_REQUIREMENT = 2e-3  # about what full blocks take
 _LATE = 0.25  # the share of the work that is left when ever dearer cells are taken as hidden
 _PATIENCE = 30  # failures in a block
-_STALL = 0.003  # the share of the cost that a sweep must save
+_STALL = 0.003  # the share of the cost that a sweep or a round must save
+_DEAR = 3.0  # the price above which a round takes a cell out
+_WITHDRAWN = 0.6  # the share of the witnesses that a round replaces
+_DISCOUNT = 0.5  # on the cells taken out, so that a round prefers them to new ones
 
 
 class TableauSearch:
@@ -34,7 +38,7 @@ class TableauSearch:
 
     def __init__(self, requirements: Requirements, span: Span, limit: WorkLimit) -> None:
         self._requirements, self._limit = requirements, limit
-        self.span = span
+        self.span, self._started = span, limit.work
         self.pool = Pool(requirements, span.n_rows)
         self.best: list[Deviation] = self.pool.witnesses
         self._rng = np.random.default_rng(0)
@@ -85,22 +89,32 @@ class TableauSearch:
         pool.hidden |= ~span.fixed & (self._prices <= free)
         if free and not hurried and span.inner.size <= _MOST_TO_LIFT:
             self._hide_lift()
-        seeds = self._order
-        while (seeds := seeds[pool.open[seeds]]).size:
+        for batch in self._batches():
             if self._limit.work_left < _LATE * work:  # hypercubes would finish far more dearly
                 free = 1.2 * max(free, 1.0)
                 pool.hidden |= ~span.fixed & (self._prices <= free)
+            for inner in self._sow(batch, size):
+                self._meet_nearby(inner, max(2 * free, 2.0))
+
+    def _batches(self) -> Iterator[list[int]]:
+        """The requirements that are open when their turn comes, as many as one scout takes."""
+        seeds = self._order
+        while (seeds := seeds[self.pool.open[seeds]]).size:
             # Neighbours in the order tend to be met by each other's blocks.
             chosen = np.arange(seeds.size)[:: np.clip(seeds.size // LANES, 1, 4)][:LANES]
-            batch, seeds = seeds[chosen].tolist(), np.delete(seeds, chosen)
-            goals = [self._goal(seed, self._crowd(seed)[:3]) for seed in batch]
-            prices = np.where(pool.hidden, 0.0, self._prices)
-            rankings = scout(span, prices, goals, size // 4, self._limit)
-            for seed, ranking in zip(batch, rankings, strict=True):
-                for inner in (ranking[:size], ranking[: 2 * size]):
-                    if pool.open[seed] and self._focus(inner):
-                        self._meet(seed, math.inf, _MANY_STEPS)
-                        self._meet_nearby(inner, max(2 * free, 2.0))
+            yield seeds[chosen].tolist()
+            seeds = np.delete(seeds, chosen)
+
+    def _sow(self, batch: list[int], size: int) -> Iterator[Ints]:
+        """Meet each seed in a block, and yield that block's inner cells while it is in focus."""
+        goals = [self._goal(seed, self._crowd(seed)[:3]) for seed in batch]
+        prices = np.where(self.pool.hidden, 0.0, self._prices)
+        rankings = scout(self.span, prices, goals, size // 4, self._limit)
+        for seed, ranking in zip(batch, rankings, strict=True):
+            for inner in (ranking[:size], ranking[: 2 * size]):
+                if self.pool.open[seed] and self._focus(inner):
+                    self._meet(seed, math.inf, _MANY_STEPS)
+                    yield inner
 
     def _hide_lift(self) -> None:
         """No block sees how counts of 1 pin each other across the table, so free them all first."""
@@ -192,10 +206,52 @@ class TableauSearch:
         return price
 
     def improve(self, work: float) -> None:
-        """Try to show each secondary cell, in sweeps, until a stall or the end of ``work``."""
-        pool, weights = self.pool, self.span.weights
-        if not (self._whole and self.finished):
+        """Try to show secondary cells again, until a stall or the end of the work.
+
+        Sweeps over one tableau get a third of ``work``, and rounds in blocks two thirds.
+        """
+        if self.finished and self._whole:
+            self._sweep(work / 3)
+        elif self.finished and self.best:
+            self._improve_in_blocks(2 * work / 3)
+
+    def _improve_in_blocks(self, work: float) -> None:
+        """In each round, show dear cells that few witnesses move, and replace those witnesses."""
+        pool, limit, prices = self.pool, self._limit, self._prices
+        work, spent = min(work, limit.work_left), limit.work - self._started
+        if work < spent:  # a round that is cut short gains nothing
             return
+        limit.stop_after(work)
+        self.best, least, before = list(pool.witnesses), self.cost(), math.inf
+        untried, pace = prices > _DEAR, 0.0  # the work of replacing one witness
+        while least < before * (1 - _STALL):
+            before, start = least, limit.work
+            pool.drop_spare(limit)
+            pace = pace or 1.5 * spent / len(pool.witnesses)
+            most = min(_WITHDRAWN * len(pool.witnesses), 0.75 * limit.work_left / pace)
+            cells = np.flatnonzero(pool.hidden & untried)
+            merit = prices[cells] / pool.uses[cells]
+            users = np.zeros(0, dtype=np.int64)
+            for cell in cells[np.argsort(-merit, kind="stable")].tolist():
+                if users.size < most:
+                    users = np.union1d(users, pool.users(cell))
+            if not users.size:
+                return
+            pool.set_alive(users, False, limit)
+            shown = pool.hidden & (pool.uses == 0) & (prices > _DEAR)
+            pool.hidden[shown] = untried[shown] = False
+            self._prices = np.where(shown, _DISCOUNT * prices, prices)
+            for batch in self._batches():
+                for inner in self._sow(batch, _LARGE_BLOCK):
+                    pool.revive(users, limit)
+                    self._meet_nearby(inner, 0.0)
+            self._prices, pace = prices, (limit.work - start) / users.size
+            if not pool.open.any() and (cost := self.cost()) < least:
+                self.best, least = pool.living(), cost
+
+    def _sweep(self, work: float) -> None:
+        """Try to show one secondary cell after another, in sweeps over them all."""
+        pool, weights = self.pool, self.span.weights
         self._limit.stop_after(min(work, self._limit.work_left))
         self.best, least, before = list(pool.witnesses), self.cost(), math.inf
         while least < before * (1 - _STALL):
