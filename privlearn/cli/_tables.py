@@ -52,6 +52,11 @@ _base = option("--base", type=POSITIVE, metavar="NUMBER", help="[default: 5]")
     metavar="TEXT",
     help="With a --marker such as '<5', the text of the hidden cells of which that is not true.",
 )
+@option(
+    "--key-file",
+    metavar="FILE",
+    help="A file with a secret key that varies the costs, against a reader who reruns the method.",
+)
 @_policy
 @_protecting
 def suppress(table: str, **given: Any) -> None:
@@ -121,7 +126,7 @@ def _protect(name: str, path: str, given: dict[str, Any]) -> None:
     policy = given.pop("policy", None)
     if policy is None and given.get("secondary"):
         raise click.UsageError("--secondary goes with --policy.")
-    run = Run(path, given, _table_flags.files(given))
+    run = Run(path, given, [*_table_flags.files(given), given.get("key_file")])
     data, steps = _table_flags.read(run.source, given)
     make = make_mechanism if policy is None else make_policy
     run.release([*steps, make(policy or name, **stated(given))], data)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
@@ -36,6 +37,7 @@ from privlearn.tables._model.layout import is_whole
 from privlearn.tables._problem import Problem
 from privlearn.tables._reading.sizes import stated_in_labels
 from privlearn.tables._rules import as_rules
+from privlearn.tables._secret_costs import SPREAD, cost_factors, read_key
 from privlearn.tables._solvers import suppression
 from privlearn.tables._suppression_result import SuppressionResult
 from privlearn.tables._table import Table
@@ -87,6 +89,11 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         to be outside it, so it is kept free to have any value within.
     secondary_marker : str, optional
         Beside a marker that states a range, the text of the other hidden cells: by default "x".
+    key_file : path, optional
+        A file that holds a secret key of at least 16 characters. The search multiplies each cell's
+        cost by a factor from 1 to 100 that the key draws, so a reader who reruns the method learns
+        less. More is hidden, and the guarantee is the same. Keep the file unchanged: two keys give
+        two patterns, which can be combined.
     margins_name : hashable, None or False
         The label of a crosstab's totals. None recognises them, and False says there are none.
     hierarchies : dict, optional
@@ -134,6 +141,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         grid: float | None = None,
         marker: str | None = None,
         secondary_marker: str | None = None,
+        key_file: str | os.PathLike[str] | None = None,
         margins_name: Any = None,
         hierarchies: Mapping[Hashable, Any] | None = None,
         roles: Mapping[Hashable, str] | None = None,
@@ -151,6 +159,7 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
         self.grid = grid
         self.marker = marker
         self.secondary_marker = secondary_marker
+        self.key_file = key_file
         self.margins_name = margins_name
         self.hierarchies = hierarchies
         self.roles = roles
@@ -164,6 +173,10 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
                 'An interval that only has some width gives its cell away. Use protection="exact" '
                 'with method="complete".'
             )
+        if self.key_file is not None:
+            read_key(self.key_file)
+            if self.method == "partial":
+                raise ParameterError('key_file works only with method="complete".')
         if self.grid is not None:
             check_number("grid", self.grid, above=0)
         check_own_markers(self.marker, self.secondary_marker)
@@ -291,12 +304,22 @@ class CellSuppressor(TableMechanism[SuppressionResult]):
             if self.method == "partial":
                 return suppression.suppress_partial(problem, grid=self.grid, **options)
             work = math.inf if self.time_limit is None else _WORK_A_SECOND * self.time_limit
-            return suppression.suppress_complete(problem, work_limit=work, **options)
+            if self.key_file is None:
+                return suppression.suppress_complete(problem, work_limit=work, **options)
+            return _search_with_key(problem, read_key(self.key_file), work_limit=work, **options)
         except TimeLimitError:
             raise TimeLimitError(
                 f"No safe release was found within time_limit={self.time_limit} seconds. Raise "
                 "time_limit, or use fewer or coarser variables."
             ) from None
+
+
+def _search_with_key(problem: Problem, key: bytes, **options: Any) -> Any:
+    """Search by the costs that the key draws, and state the outcome in the true ones."""
+    drawn = problem.weights * cost_factors(key, problem.weights.size)
+    found = suppression.suppress_complete(replace(problem, weights=drawn), **options)
+    cost = float(problem.weights[found.suppressed & ~problem.sensitive].sum())
+    return replace(found, cost=cost, lower_bound=found.lower_bound / SPREAD, optimal=cost == 0)
 
 
 def _check_attainable(table: Table, problem: Problem) -> None:

@@ -115,3 +115,23 @@ def test_audit_finds_a_small_count_that_is_shown(run):
 def test_refusals(line, code, message, run):
     Path("wrong.csv").write_text(Path("table.csv").read_text().replace("North,2,", "North,3,"))
     assert message in run(line, code).stderr
+
+
+def test_exact_protection_hides_less_and_passes_only_its_own_audit(run):
+    Path("small.csv").write_text("town,a,b,c\nAby,2,2,60\nBro,2,2,70\nCray,21,33,44\n")
+    run("suppress small.csv -o usual.csv")
+    run("suppress small.csv --protection exact -o exact.csv")
+    usual, exact = (pd.read_csv(f"{name}.csv").isna().sum().sum() for name in ("usual", "exact"))
+    assert usual > exact == 4
+    run("audit exact.csv --original small.csv --protection exact")
+    run("audit exact.csv --original small.csv", 1)
+
+
+def test_a_key_file_gives_the_pattern_of_the_library_and_is_never_overwritten(run):
+    Path("key.csv").write_text("a key that is only for tests\n")
+    run("suppress table.csv --key-file key.csv -o out.csv")
+    expected = CellSuppressor(key_file="key.csv").transform(read_table("table.csv"))
+    assert np.array_equal(pd.read_csv("out.csv", index_col=0).isna(), expected.isna())
+    assert not expected.equals(CellSuppressor().transform(read_table("table.csv")))
+    run("suppress table.csv --key-file key.csv -o key.csv", 2)
+    assert "tests" not in run("suppress table.csv --key-file only-for-tests -o b.csv", 2).output
