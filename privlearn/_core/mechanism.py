@@ -148,14 +148,11 @@ class RecordMechanism(Mechanism):
         """Refuse to go on with a fit that the parameters contradict."""
         check_is_fitted(self)
         if fitted := getattr(self, "_fitted_parameters", None):
-            current = self._frozen_parameters()
+            # get_params would take most of the time of a small release. Only nested names need it.
+            current = vars(self) if fitted.keys() <= vars(self).keys() else self.get_params()
             for name, value in fitted.items():
-                if name not in current or current[name] != value:
+                if name not in current or [_frozen(current[name])] != value:
                     raise ParameterError(f"{name} has changed since fit. Call fit again.")
-
-    def _frozen_parameters(self) -> dict[str, Any]:
-        given = self.get_params()
-        return {name: [_frozen(given[name])] for name in given if name not in _LIVE_PARAMETERS}
 
     def start_fit(self, X: Any) -> Frame:
         """Forget any earlier fit, so that a failed one leaves nothing to release with.
@@ -170,7 +167,11 @@ class RecordMechanism(Mechanism):
         """Remember the columns of ``frame`` and mark the mechanism as fitted."""
         self._labels = list(frame.labels)
         self._named = frame.named
-        self._fitted_parameters = self._frozen_parameters()
+        self._fitted_parameters = {
+            name: [_frozen(value)]
+            for name, value in self.get_params().items()
+            if name not in _LIVE_PARAMETERS
+        }
         if all(isinstance(label, str) for label in frame.labels):
             self.feature_names_in_ = np.array(frame.labels, dtype=object)
         self.n_features_in_ = len(frame.labels)
