@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Python compiles just the modules that are used, and keeps them: quicker than pip compiling all.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test docs packaging clean
 
 demo: $(VENV)/.has-plot
@@ -34,5 +37,5 @@ $(BIN)/python:
 
 # One stamp for each extra of pyproject.toml that is installed.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --no-compile --editable ".[$*]"
 	@touch $@
