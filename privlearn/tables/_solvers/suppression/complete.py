@@ -138,8 +138,14 @@ def _search(best: _Best, work: float) -> None:
     best.offer(first := safe_pattern(problem, limit, free=None if is_many_way(problem) else cells))
     best.raise_bound(bound)
     turns.leave_time_to_finish(limit)
+    if best.cost <= best.bound * (1 + _SMALL_GAP):
+        return
+    # Hypercubes are dear in a wide two-way table, so the slow start is worth the remaining work.
+    left = max(work - limit.work, 0.0)
+    if not (_is_large(problem) or is_many_way(problem)) and _take_turns(best, left, left):
+        return
     sizes = _may_hide(problem), problem.sensitive.sum(), len(problem.attackers)
-    if best.cost <= best.bound * (1 + _SMALL_GAP) or np.greater(sizes, _MOST_FOR_TABLEAU).any():
+    if np.greater(sizes, _MOST_FOR_TABLEAU).any():
         return
     if _suits_turns(problem):
         _take_turns(best, work, work)
@@ -155,9 +161,11 @@ def _search(best: _Best, work: float) -> None:
         best.raise_bound(turns.bound(requirements, best.best.hidden, limit.allowing(share)))
 
 
-def _take_turns(best: _Best, work: float, work_to_start: float) -> None:
+def _take_turns(best: _Best, work: float, work_to_start: float) -> bool:
+    """Whether they found a pattern."""
     outcome = turns.search(best.problem, best.limit.allowing(work_to_start), work)
     if outcome is not None:
         best.first_seconds = min(best.first_seconds, outcome.first_seconds)
         best.offer(outcome.pattern)
         best.raise_bound(outcome.bound)
+    return outcome is not None
